@@ -1,0 +1,1 @@
+"""The shipped models, as TOML files."""

@@ -1,0 +1,39 @@
+"""Finding a column in a record, and making one name of several."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+LEARN_ONLY = "learn-only"
+# The column that stands for the whole record, as tokens with their counts.
+WHOLE_RECORD = "*"
+
+
+class Absent:
+    """Marks a column that a record lacks, as opposed to one that it holds as null."""
+
+
+def look_up(record: Any, path: str) -> Any:
+    """A key spelled with its dots wins over the nested value."""
+    if not isinstance(record, dict | Mapping):
+        return Absent
+    if path in record:
+        return record[path]
+    head, dot, rest = path.partition(".")
+    return look_up(record.get(head), rest) if dot else Absent
+
+
+def escape(names: list[str]) -> list[str]:
+    """Frees "|" for use as a separator."""
+    together = "".join(names)
+    if "|" not in together and "%" not in together:
+        return names
+    return [name.replace("%", "%25").replace("|", "%7C") for name in names]
+
+
+def join_columns(columns: list[list[str]], is_present: Callable[[Iterable[str]], bool] = all) -> list[str]:
+    if len(columns) == 1:
+        return columns[0]
+    rows = zip(*map(escape, columns), strict=True)
+    if all(map(all, columns)):
+        return list(map("|".join, rows))
+    return ["|".join(row) if is_present(row) else "" for row in rows]

@@ -1,0 +1,131 @@
+"""Bytes in, bytes out: the one path that the worker, `evaluate` and `explain` all take."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import compress, repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bayestream.changes import Change
+from bayestream.config import Config
+from bayestream.formats import Decoder, Messages
+from bayestream.models import build_kind
+from bayestream.models.kind import Answers, Mode
+from bayestream.records import Records
+
+# Slices this small stay in the processor's cache.
+SLICE_RECORDS = 1500
+SLICE_BYTES = 512 << 10
+REJECT_SAMPLE_BYTES = 1000
+REASON_CHARACTERS = 1000
+
+encode = msgspec.json.Encoder().encode
+
+
+class Source(msgspec.Struct, gc=False):
+    partition: int
+    offset: int
+
+
+class Reject(msgspec.Struct):
+    model: str
+    reason: str
+    topic: str
+    source: Source
+    # The start of it.
+    value: str | None
+
+
+@dataclass
+class Outcome:
+    """What became of the messages from the last outcome's `stop` up to this one's."""
+
+    stop: int
+    # What to publish, and the index of the message that each is for.
+    predictions: list[Any] = field(default_factory=list)
+    predicted: Sequence[int] = ()
+    rejects: dict[int, Reject] = field(default_factory=dict)
+
+
+class Engine:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.decode = Decoder(config)
+        self.kind = build_kind(config)
+
+    def process(self, messages: Messages, mode: Mode, refused: Mapping[int, str] | None = None) -> Iterator[Outcome]:
+        """A checkpoint may end after any outcome. `refused` maps offsets to be rejected to the reason."""
+        for start, stop in slices(messages.values):
+            part = messages[start:stop]
+            bad = {at: refused[offset] for at, offset in enumerate(part.offsets) if offset in refused} if refused else {}
+            for index in bad:
+                part.values[index], part.headers[index] = None, None
+            records = self.decode(part)
+            records.problems |= bad
+            records.ids()
+            for answers in self.kind.score_and_learn(records, mode):
+                yield self._outcome(records, answers, messages, start)
+            if mode.learn:
+                yield from (Outcome(stop) for _ in self.kind.tidy())
+
+    def warm_up(self) -> None:
+        """Runs a made-up record through the kernels, so that they are loaded. It spoils this engine's model."""
+        config, self.kind.saving = self.config, True
+        record = dict.fromkeys(config.feature_columns) | {config.input.label: (config.input.labels or ["a"])[0]}
+        value = encode(record) if config.input.format == "json" else b"Subject: a\n\nb"
+        for _ in self.process(Messages([value], [None], [0], 0, [0.0]), Mode()):
+            self.kind.drain()
+        for table in self.kind.count_tables:
+            table.merge("a", Change(table.name, "set", ["a"], [1.0]))
+            list(table.dump())
+
+    def reject(self, reason: str, topic: str, source: Source, value: bytes | None) -> Reject:
+        self.kind.scorecard.metrics.add("rejected", 1)
+        sample = None if value is None else value[:REJECT_SAMPLE_BYTES].decode(errors="backslashreplace")
+        return Reject(self.config.name, reason[:REASON_CHARACTERS], topic, source, sample)
+
+    def _outcome(self, records: Records, answers: Answers, messages: Messages, shift: int) -> Outcome:
+        start, stop = answers.start, answers.stop
+        outcome = Outcome(shift + stop)
+        is_published = ~records.learn_only[start:stop]
+        for index in sorted(at for at in records.problems if start <= at < stop):
+            source, value = Source(records.partition, records.offsets[index]), messages.values[shift + index]
+            outcome.rejects[shift + index] = self.reject(records.problems[index], self.config.events_topic, source, value)
+            is_published[index - start] = False
+        self.kind.scorecard.metrics.add("records", stop - start - len(outcome.rejects))
+        if answers.columns:
+            outcome.predictions = self._predictions(records, answers)
+            outcome.predicted = range(shift + start, shift + stop)
+            if not is_published.all():
+                outcome.predictions = list(compress(outcome.predictions, is_published.tolist()))
+                outcome.predicted = list(compress(outcome.predicted, is_published.tolist()))
+        return outcome
+
+    def _predictions(self, records: Records, answers: Answers) -> list[Any]:
+        part, partition = slice(answers.start, answers.stop), records.partition
+        ids, offsets, columns = records.ids()[part], records.offsets[part], answers.columns
+        if not all(ids):
+            prefix = f"{partition}-"
+            ids = [own or prefix + str(offset) for own, offset in zip(ids, offsets, strict=True)]
+        if not all(columns["label"]):
+            columns["label"] = [label or None for label in columns["label"]]
+        sources = map(Source, repeat(partition), offsets)
+        return list(map(_message_type(*columns), ids, repeat(self.config.name), *columns.values(), sources))
+
+
+@cache
+def _message_type(*keys: str) -> Any:
+    return msgspec.defstruct("Prediction", ["id", "model", *keys, "source"], gc=False)
+
+
+def slices(values: Sequence[bytes | None]) -> Iterator[tuple[int, int]]:
+    ends = np.cumsum([0, *[len(value) if value else 0 for value in values]])
+    start = 0
+    while start < len(values):
+        fits = int(np.searchsorted(ends, ends[start] + SLICE_BYTES, "right")) - 1
+        stop = max(start + 1, min(fits, start + SLICE_RECORDS))
+        yield start, stop
+        start = stop

@@ -1,0 +1,25 @@
+"""Failures whose message is meant for the user: each names its cause and, if there is one, the remedy."""
+
+
+class BayestreamError(Exception):
+    """Trying again will not help."""
+
+    exit_code = 1
+
+
+class ConfigError(BayestreamError):
+    """A config, a setting or a command's arguments are wrong."""
+
+    exit_code = 2
+
+
+class RecordError(BayestreamError, ValueError):
+    """A record that the service would send to the rejected topic."""
+
+
+class UnavailableError(BayestreamError):
+    """A server is down, busy or full, and may come back."""
+
+
+class StaleError(BayestreamError):
+    """What this process holds in memory no longer matches Kafka or Redis."""

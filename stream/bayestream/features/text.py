@@ -1,0 +1,237 @@
+"""Splits text into words and n-grams, a whole batch in one kernel."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestream import limits
+from bayestream.config import Field
+from bayestream.features.alphabet import INVISIBLE, LETTER, ROLE_SHIFT, SINGLE, SIZE, SPACE, SYMBOL, alphabet
+from bayestream.features.tokens import POWERS, TOKEN, Tokens, extend_hash, first_slot, pack, string_at
+from bayestream.jit import Array, kernel, kernel_step
+
+# A word, or one character of a script with no spaces. `link` says how it follows the unit before.
+UNIT = np.dtype(
+    [("hash", "u8"), ("prefix_hash", "u8"), ("start", "i4"), ("end", "i4")]
+    + [("prefix", "i4"), ("prefix_end", "i4"), ("link", "i8")]
+)
+APART, SPACED, GLUED = range(3)
+NEGATED = np.frombuffer(b"not:", np.uint8)
+NEGATION_REACH = 3
+NO_WORDS = np.empty(0, np.uint64)
+
+
+class Rules(NamedTuple):
+    ngrams: int
+    character_ngrams: int
+    min_length: int
+    # Each line is "name:value", and its tokens get the name as their prefix.
+    named_lines: bool
+
+
+class Tokeniser:
+    def __init__(self, field: Field, named_lines: bool = False) -> None:
+        self.alphabet = alphabet(field.lowercase, field.split == "characters", field.symbols)
+        self.first_characters = field.first_characters
+        self.stop_words = self.negation = NO_WORDS
+        self.rules = Rules(1, 1, 1, False)
+        # "don't" splits into "don" and "t", and it is the last part that negates.
+        negation = [self([word]).items["hash"][-1:] for word in field.negation]
+        self.stop_words = np.unique(self(field.stop_words).items["hash"]) if field.stop_words else NO_WORDS
+        self.negation = np.unique(np.concatenate([NO_WORDS, *negation]))
+        self.rules = Rules(field.ngrams, field.character_ngrams, field.min_length, named_lines)
+
+    def __call__(self, texts: Sequence[str]) -> Tokens:
+        texts = [unicodedata.normalize("NFC", text[: self.first_characters]) for text in texts]
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        most = np.minimum(lengths * max(self.rules[:2]), limits.TOKENS_PER_FIELD)
+        packed = pack(texts)
+        # A character may gain a space before it, and a byte when it is lower-cased.
+        text = np.empty(len(NEGATED) + len(packed) + 2 * int(lengths.sum()), np.uint8)
+        items, bounds = np.empty(most.sum(), TOKEN), np.zeros(len(texts) + 1, np.int64)
+        units = np.empty(lengths.max() + 1, UNIT)
+        seen = np.full(4 << int(most.max()).bit_length(), -1, np.int32)
+        words = (self.alphabet, self.stop_words, self.negation)
+        _tokenise(packed, *words, self.rules, units, seen, text, items, bounds)
+        return Tokens(text, items[: bounds[-1]], bounds)
+
+
+@kernel
+def _tokenise(
+    packed: Array,
+    table: Array,
+    stop_words: Array,
+    negation: Array,
+    rules: Rules,
+    units: Array,
+    seen: Array,
+    text: Array,
+    items: Array,
+    bounds: Array,
+) -> None:
+    for position, byte in enumerate(NEGATED):
+        text[position] = byte
+    written, end = len(NEGATED), 0
+    for record in range(len(bounds) - 1):
+        start, end = string_at(packed, end)
+        count, written = _find_units(packed[start:end], table, stop_words, negation, rules, units, text, written)
+        bounds[record + 1] = _make_ngrams(units[:count], rules, seen, items, bounds[record])
+
+
+@kernel
+def _find_units(
+    source: Array,
+    table: Array,
+    stop_words: Array,
+    negation: Array,
+    rules: Rules,
+    units: Array,
+    text: Array,
+    written: int,
+) -> tuple[int, int]:
+    """Writes the units to `text` with one space between, so that any n-gram is one span of it."""
+    position = count = prefix = prefix_end = negated = 0
+    prefix_hash, link, at_line_start = np.uint64(0), APART, rules.named_lines
+    while position < len(source):
+        if at_line_start:
+            at_line_start, link, prefix, prefix_hash = False, APART, written, np.uint64(0)
+            length = _name_length(source, position)
+            for byte in source[position : position + length]:
+                text[written] = byte
+                prefix_hash = extend_hash(prefix_hash, byte)
+                written += 1
+            position, prefix_end = position + length, written
+            continue
+
+        role, code, position = _read_character(source, position, table)
+        if role != LETTER and role != SINGLE and role != SYMBOL:
+            if role != INVISIBLE:
+                link = min(link, SPACED)
+                negated = negated if role == SPACE else 0
+                at_line_start = rules.named_lines and code == ord("\n")
+            continue
+
+        if role != SINGLE:
+            link = min(link, SPACED)
+        start = written + (link == SPACED)
+        text[written] = ord(" ")
+        end, hash_ = _write_character(code, text, start, np.uint64(0))
+        characters = 1
+        while role == LETTER and position < len(source):
+            next_role, code, after = _read_character(source, position, table)
+            if next_role == LETTER:
+                end, hash_ = _write_character(code, text, end, hash_)
+                characters += 1
+            elif next_role != INVISIBLE:
+                break
+            position = after
+
+        is_unfit = role == LETTER and (characters < rules.min_length or end - start > limits.WORD_BYTES)
+        if role == SYMBOL:
+            negated = 0
+        if not is_unfit and not _holds(stop_words, hash_):
+            unit = units[count]
+            unit.hash, unit.start, unit.end, unit.link = hash_, start, end, link
+            unit.prefix, unit.prefix_end, unit.prefix_hash = prefix, prefix_end, prefix_hash
+            if negated:
+                unit.prefix, unit.prefix_end, unit.prefix_hash = 0, len(NEGATED), _hash_of_negated()
+            count, written, link = count + 1, end, GLUED if role == SINGLE else SPACED
+        negated = NEGATION_REACH if _holds(negation, hash_) else max(negated - 1, 0)
+    return count, written
+
+
+@kernel
+def _make_ngrams(units: Array, rules: Rules, seen: Array, items: Array, first: int) -> int:
+    """Appends each distinct n-gram to `items`. Entries of `seen` below `first` are of earlier records."""
+    count, mask = first, len(seen) - 1
+    for head in range(len(units)):
+        unit = units[head]
+        hash_ = unit.prefix_hash * POWERS[unit.end - unit.start] + unit.hash
+        tail, all_glued = head, True
+        while True:
+            slot = first_slot(hash_, len(seen))
+            while seen[slot] >= first and items[seen[slot]].hash != hash_:
+                slot = (slot + 1) & mask
+            if seen[slot] >= first:
+                items[seen[slot]].times += 1
+            elif count - first < limits.TOKENS_PER_FIELD:
+                token = items[count]
+                token.hash, token.times, token.start, token.end = hash_, 1.0, unit.start, units[tail].end
+                token.prefix, token.prefix_end = unit.prefix, unit.prefix_end
+                seen[slot] = count
+                count += 1
+
+            tail += 1
+            if tail == len(units) or units[tail].link == APART:
+                break
+            following = units[tail]
+            all_glued = all_glued and following.link == GLUED
+            if tail - head >= (max(rules.ngrams, rules.character_ngrams) if all_glued else rules.ngrams):
+                break
+            if following.link == SPACED:
+                hash_ = extend_hash(hash_, ord(" "))
+            hash_ = hash_ * POWERS[following.end - following.start] + following.hash
+    return count
+
+
+@kernel_step
+def _read_character(source: Array, position: int, table: Array) -> tuple[int, int, int]:
+    """The role and the written form of the UTF-8 character at `position`, and where the next starts."""
+    code = int(source[np.uint64(position)]) + 0
+    position += 1
+    if code >= 0x80:
+        extra = 1 + (code >= 0xE0) + (code >= 0xF0)
+        code &= 0x3F >> extra
+        for _ in range(extra):
+            code = code << 6 | (source[position] & 0x3F)
+            position += 1
+        if code >= SIZE:
+            return SPACE, ord(" "), position
+    entry = int(table[np.uint64(code)]) + 0
+    return entry >> ROLE_SHIFT, entry & ((1 << ROLE_SHIFT) - 1), position
+
+
+@kernel_step
+def _write_character(code: int, text: Array, position: int, hash_: np.uint64) -> tuple[int, np.uint64]:
+    if code < 0x80:
+        text[np.uint64(position)] = code
+        return position + 1, extend_hash(hash_, code)
+    extra = 1 + (code >= 0x800) + (code >= 0x10000)
+    byte = (0xFF80 >> extra) & 0xFF | code >> (6 * extra)
+    for remaining in range(extra, -1, -1):
+        text[position] = byte
+        position, hash_ = position + 1, extend_hash(hash_, byte)
+        byte = 0x80 | (code >> (6 * max(remaining - 1, 0))) & 0x3F
+    return position, hash_
+
+
+@kernel_step
+def _name_length(source: Array, start: int) -> int:
+    """The length of the "name:" that starts a line, or 0 if none does."""
+    for position in range(start, min(start + limits.WORD_BYTES + 1, len(source))):
+        if source[position] == ord(":"):
+            return position + 1 - start
+        if source[position] == ord("\n"):
+            break
+    return 0
+
+
+@kernel_step
+def _holds(sorted_hashes: Array, hash_: np.uint64) -> bool:
+    low, high = 0, len(sorted_hashes)
+    while low < high:
+        middle = (low + high) // 2
+        if sorted_hashes[middle] == hash_:
+            return True
+        low, high = (middle + 1, high) if sorted_hashes[middle] < hash_ else (low, middle)
+    return False
+
+
+@kernel_step
+def _hash_of_negated() -> np.uint64:
+    hash_ = np.uint64(0)
+    for byte in NEGATED:
+        hash_ = extend_hash(hash_, byte)
+    return hash_

@@ -1,0 +1,122 @@
+"""The tokens of a batch: spans of one byte buffer, with no Python object for each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from bayestream.jit import Array, kernel, kernel_step
+
+# A token's text is its prefix, such as a header's name, and then its own span.
+TOKEN = np.dtype(
+    [("hash", "u8"), ("times", "f8"), ("start", "i4"), ("end", "i4"), ("prefix", "i4"), ("prefix_end", "i4")]
+)
+# A polynomial hash, so that the hash of a word pair follows from those of its words. Tokens are told
+# apart by these 64 bits: among a million, the chance of any collision is 3e-8.
+BASE = np.uint64(0x9E3779B97F4A7C15)
+MIXER = np.uint64(0xBF58476D1CE4E5B9)
+POWERS = np.cumprod(np.append(np.uint64(1), np.full(4095, BASE)))
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[str]).decode
+
+
+class Tokens(NamedTuple):
+    """Record i holds items[bounds[i]:bounds[i + 1]], each distinct token once."""
+
+    text: Array
+    items: Array
+    bounds: Array
+
+    def of_records(self, start: int, size: int) -> "Tokens":
+        if size == len(self.bounds) - 1:
+            return self
+        bounds = self.bounds[start : start + size + 1]
+        return Tokens(self.text, self.items[bounds[0] : bounds[-1]], bounds - bounds[0])
+
+    def spell(self, position: int) -> str:
+        token = self.items[position]
+        prefix, own = self.text[token["prefix"] : token["prefix_end"]], self.text[token["start"] : token["end"]]
+        return (prefix.tobytes() + own.tobytes()).decode()
+
+
+def pack(strings: Sequence[str]) -> Array:
+    """MessagePack is the quickest way to get many strings into one buffer. `string_at` walks it."""
+    header = 1 if len(strings) < 16 else 3 if len(strings) < 1 << 16 else 5
+    return np.frombuffer(bytearray(_encode(strings)), np.uint8)[header:]
+
+
+def unpack(packed: Array, count: int) -> list[str]:
+    return _decode(b"\xdd" + count.to_bytes(4) + packed.tobytes())
+
+
+def whole_values(names: Sequence[str]) -> Tokens:
+    """One token a record, or none for an empty name."""
+    text, items, bounds = pack(names), np.empty(len(names), TOKEN), np.zeros(len(names) + 1, np.int64)
+    _hash_whole_values(text, items, bounds)
+    return Tokens(text, items[: bounds[-1]], bounds)
+
+
+def counted_values(bags: Sequence[dict[str, float]]) -> Tokens:
+    """Tokens that the sender made, with their counts."""
+    text, items, _ = whole_values([name for bag in bags for name in bag])
+    items["times"] = [times for bag in bags for times in bag.values()]
+    return Tokens(text, items, np.cumsum([0, *map(len, bags)]))
+
+
+def no_values(records: int) -> Tokens:
+    return Tokens(np.empty(0, np.uint8), np.empty(0, TOKEN), np.zeros(records + 1, np.int64))
+
+
+@kernel
+def add_fingerprints(tokens: Tokens, fingerprints: Array) -> None:
+    """Folds each record's tokens, in any order, into its fingerprint."""
+    for record in range(len(fingerprints)):
+        total = mix(fingerprints[record] + BASE)
+        for token in tokens.items[tokens.bounds[record] : tokens.bounds[record + 1]]:
+            total += mix(mix(token.hash) + np.float64(token.times).view(np.uint64))
+        fingerprints[record] = total
+
+
+@kernel_step
+def string_at(packed: Array, position: int) -> tuple[int, int]:
+    """The span of the string whose MessagePack header is at `position`."""
+    tag = np.int64(packed[position])
+    length, length_bytes = (tag & 31, 0) if tag < 0xC0 else (np.int64(0), 1 << (tag - 0xD9))
+    for offset in range(length_bytes):
+        length = length << 8 | packed[position + 1 + offset]
+    start = position + 1 + length_bytes
+    return start, start + int(length)
+
+
+@kernel_step
+def extend_hash(hash_: np.uint64, byte: int) -> np.uint64:
+    return hash_ * BASE + np.uint64(byte + 1)
+
+
+@kernel_step
+def mix(hash_: np.uint64) -> np.uint64:
+    mixed = (hash_ ^ (hash_ >> np.uint64(29))) * MIXER
+    return mixed ^ (mixed >> np.uint64(32))
+
+
+@kernel_step
+def first_slot(hash_: np.uint64, slots: int) -> int:
+    """Where to start probing in a table whose size is a power of two."""
+    return np.int64(mix(hash_)) & (slots - 1)  # type: ignore[return-value]
+
+
+@kernel
+def _hash_whole_values(text: Array, items: Array, bounds: Array) -> None:
+    end = count = 0
+    for record in range(len(bounds) - 1):
+        start, end = string_at(text, end)
+        if end > start:
+            hash_ = np.uint64(0)
+            for byte in text[start:end]:
+                hash_ = extend_hash(hash_, byte)
+            token = items[count]
+            token.hash, token.times, token.start, token.end = hash_, 1.0, start, end
+            token.prefix = token.prefix_end = 0
+            count += 1
+        bounds[record + 1] = count

@@ -1,0 +1,151 @@
+"""Chooses how to read each file, and packs what it holds as messages."""
+
+import codecs
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from bayestream import limits
+from bayestream.config import Config
+from bayestream.errors import BayestreamError, ConfigError
+from bayestream.files import corpora, tables
+from bayestream.files.mailboxes import SEPARATOR, split_mbox
+from bayestream.files.sources import Options, Source, require_paths, sources
+from bayestream.files.spelling import Spelling
+from bayestream.files.tables import Header, Row, loosely
+from bayestream.outgoing import Outgoing, Packer, id_of_document
+
+DELIMITED, EXCEL, JSON_LINES = ("csv", "tsv", "tab"), ("xlsx", "xlsm", "xls", "ods"), ("jsonl", "ndjson")
+TABLES = (*DELIMITED, *EXCEL, *JSON_LINES, "json", "parquet")
+FORMATS = (*TABLES, "eml", "mbox", "txt", "lines", "conllu")
+TEXT_COLUMNS = ("text", "body", "message", "mail", "email")
+# The first rows are read together, so that one of them can show what another's date or number means.
+FIRST_ROWS, LATER_ROWS, ROWS_BYTES = 20_000, 2000, 16 << 20
+WHOLE_OBJECT_LINE = re.compile(r"\{.*\}[ \t]*(\r|\n|\Z)")
+
+
+class FileReader:
+    """`on_skip` is told of each record that is left out, with the reason."""
+
+    def __init__(self, config: Config, options: Options, on_skip: Callable[[str], None]) -> None:
+        if options.label is not None and options.label_from_folder:
+            raise ConfigError("give --label or --label-from-folder, not both.")
+        if options.format not in (None, *FORMATS) or options.decimal not in (None, ".", ","):
+            raise ConfigError(f"--format is one of {', '.join(FORMATS)}, and --decimal is . or ,")
+        try:
+            self.encoding = "utf-8-sig" if codecs.lookup(options.encoding).name == "utf-8" else options.encoding
+        except LookupError as error:
+            raise ConfigError(f"--encoding: {error}") from None
+        self.config, self.options, self.on_skip = config, options, on_skip
+        self.packer = Packer(config, options.learn_only)
+        self.takes_documents = config.input.format != "json"
+        self.aliases = corpora.ALIASES.get(config.kind, {})
+        wanted = [*TEXT_COLUMNS, config.input.label] if self.takes_documents else [*config.columns, *self.aliases]
+        self.header = Header(wanted, options.columns, self._is_label_and_text)
+        # The file being read.
+        self.source_name = ""
+
+    def read(self, paths: Sequence[Path]) -> Iterator[Outgoing]:
+        require_paths(paths)
+        for source in sources(paths):
+            for message in self._guarded(source, self._messages):
+                if len(message.value) <= limits.RECORD_BYTES:
+                    yield message
+                else:
+                    self._skip(f"a record is too large: the limit is {limits.RECORD_BYTES} bytes")
+
+    def rows(self, path: Path) -> Iterator[Row]:
+        """A table's rows as they are written."""
+        require_paths([path])
+        return chain.from_iterable(self._guarded(source, self._rows) for source in sources([path]))
+
+    def _guarded(self, source: Source, read: Callable[[Source, io.BufferedReader], Iterator[Any]]) -> Iterator[Any]:
+        self.source_name = source.name
+        try:
+            with source.open() as file:
+                yield from read(source, file)
+        except UnicodeError:
+            advice = "Give its encoding, as in --encoding cp1252, utf-16 or gb18030"
+            raise BayestreamError(f"{source.name} is not {self.options.encoding} text. {advice}.") from None
+        except (BayestreamError, OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+            raise BayestreamError(f"{source.name}: {error}") from None
+
+    def _skip(self, reason: str) -> None:
+        self.on_skip(f"{self.source_name}: {reason}")
+
+    def _messages(self, source: Source, file: io.BufferedReader) -> Iterator[Outgoing]:
+        label = source.folder if self.options.label_from_folder else self.options.label
+        format_ = self.options.format or source.extension
+        if self.takes_documents and format_ not in (*TABLES, "lines"):
+            for document in self._documents(format_, file):
+                yield self.packer.document(document, {"id": id_of_document(document), "label": label})
+            return
+        spelling = Spelling(self.config, self.options.decimal, self.aliases)
+        for rows in _in_groups(self._rows(source, file)):
+            spelling.even_out([row for row in rows if isinstance(row, dict)])
+            for row in rows:
+                if isinstance(row, dict):
+                    if label is not None:
+                        row[self.config.input.label] = label
+                    yield self._row_as_document(row) if self.takes_documents else self.packer.record(row)
+                elif self.takes_documents:
+                    self._skip("a line is not a JSON object")
+                else:
+                    yield self.packer.as_it_is(row)
+
+    def _documents(self, format_: str, file: io.BufferedReader) -> Iterator[bytes]:
+        is_mail = self.config.input.format == "mail"
+        if is_mail and (format_ in ("mbox", "mbx") or (format_ != "eml" and SEPARATOR.match(file.peek(200)))):
+            yield from split_mbox(file)
+            return
+        document = file.read(limits.RECORD_BYTES + 1)
+        is_unreadable = not is_mail or document.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if self.encoding != "utf-8-sig" or (is_unreadable and len(document) <= limits.RECORD_BYTES):
+            document = document.decode(self.encoding).encode()
+        yield document
+
+    def _rows(self, source: Source, file: io.BufferedReader) -> Iterator[Row]:
+        format_ = self.options.format or source.extension
+        if format_ in EXCEL:
+            return tables.excel_rows(file, self.header, self._skip)
+        if format_ == "parquet":
+            return tables.parquet_rows(file)
+        start = file.peek(1 << 16).decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
+        if "\0" in start[:1000]:
+            raise UnicodeError
+        text = io.TextIOWrapper(file, self.encoding, newline="")
+        is_json = format_ in ("json", *JSON_LINES) or (format_ not in (*DELIMITED, "lines") and re.match(r"\[?\s*\{", start))
+        if is_json:
+            is_by_line = not start.startswith("[") and (format_ in JSON_LINES or WHOLE_OBJECT_LINE.match(start))
+            is_by_line = is_by_line and not re.match(r"\{\s*[\r\n]", start)
+            return tables.json_lines(text) if is_by_line or not start else tables.json_documents(text, start.startswith("["))
+        if format_ == "lines" or (format_ not in DELIMITED and self.config.kind in corpora.KINDS):
+            return corpora.rows(self.config, format_, text)
+        return tables.delimited_rows(text, self.header, self._skip)
+
+    def _is_label_and_text(self, cells: Sequence[Any]) -> bool:
+        labels = map(loosely, self.config.input.labels or ())
+        return self.takes_documents and len(cells) == 2 and loosely(cells[0]) in labels
+
+    def _row_as_document(self, row: dict[str, Any]) -> Outgoing:
+        settings = self.config.input
+        details = {name: row.pop(name, None) for name in (settings.tenant, settings.sequence, settings.time) if name}
+        details |= {"id": row.pop(self.packer.id_columns[0], None), "label": row.pop(settings.label, None)}
+        named = [key for wanted in TEXT_COLUMNS for key in row if loosely(key) == wanted] or [*row]
+        if not named or (len(named) > 1 and loosely(named[0]) not in TEXT_COLUMNS):
+            raise BayestreamError(f"which column is the text? Name it one of {', '.join(TEXT_COLUMNS)}.")
+        return self.packer.document(str(row[named[0]] or "").encode(), details)
+
+
+def _in_groups(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Fewer rows at a time if they are large, judging by a sample."""
+    most = FIRST_ROWS
+    while group := list(islice(rows, 20)):
+        row_bytes = len(repr(group)) // len(group)
+        yield group + list(islice(rows, min(most, ROWS_BYTES // row_bytes)))
+        most = LATER_ROWS

@@ -1,0 +1,114 @@
+"""Finds the files behind the paths that a user gave, and opens them."""
+
+import io
+import sys
+import tarfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, NamedTuple
+
+from xopen import xopen
+
+from bayestream.errors import BayestreamError, ConfigError
+
+STDIN = Path("-")
+COMPRESSED = {".gz", ".bz2", ".xz", ".zst"}
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+MAILDIR_BOXES = ("cur", "new")
+CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+BUFFER_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Options:
+    label: str | None = None
+    label_from_folder: bool = False
+    learn_only: bool = False
+    # A file extension, without its dot, to read every file as.
+    format: str | None = None
+    encoding: str = "utf-8"
+    # "." or ",".
+    decimal: str | None = None
+    # For a table with no header.
+    columns: Sequence[str] = ()
+
+
+class Source(NamedTuple):
+    path: Path
+    # As the user knows it.
+    name: str
+
+    @property
+    def extension(self) -> str:
+        path = self.path.with_suffix("") if self.path.suffix.lower() in COMPRESSED else self.path
+        return path.suffix.lower().removeprefix(".")
+
+    @property
+    def folder(self) -> str:
+        folder = self.path.absolute().parent
+        return (folder.parent.name.lstrip(".") if _is_maildir_box(folder) else folder.name).strip()
+
+    def open(self) -> io.BufferedReader:
+        raw: IO[bytes] = sys.stdin.buffer if self.path == STDIN else self.path.open("rb")
+        if self.path == STDIN or self.path.suffix.lower() in COMPRESSED:
+            raw = xopen(raw, "rb", threads=0)  # type: ignore[call-overload]
+        return io.BufferedReader(raw, BUFFER_BYTES)  # type: ignore[type-var]
+
+
+def require_paths(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if path != STDIN and not path.exists():
+            raise ConfigError(f"there is no file or folder {path}.")
+
+
+def sources(paths: Sequence[Path]) -> Iterator[Source]:
+    for path in paths:
+        if path == STDIN:
+            yield Source(path, "standard input")
+        elif path.is_dir():
+            yield from (Source(found, str(found)) for found in _files_in(path))
+        elif path.name.lower().endswith(ARCHIVES):
+            # Unpacked, since an archive's own order is seldom that of its file names.
+            with TemporaryDirectory() as scratch:
+                folder = Path(scratch, path.name.partition(".")[0] or "archive")
+                _unpack(path, folder)
+                yield from (Source(found, str(path / found.relative_to(folder))) for found in _files_in(folder))
+        else:
+            yield Source(path, str(path))
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    try:
+        if archive.suffix.lower() == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(folder)
+        else:
+            with tarfile.open(archive, "r|*") as tarred:
+                tarred.extractall(folder, filter="data")
+        folder.mkdir(exist_ok=True)
+    except (zipfile.BadZipFile, tarfile.TarError, EOFError, RuntimeError) as error:
+        raise BayestreamError(f"cannot unpack {archive}: {error}") from None
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(_walk(folder), key=lambda path: (path.name, str(path)))
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    is_maildir = _is_maildir_box(folder / "cur")
+    for path in folder.iterdir():
+        is_hidden = path.name.startswith(".") or path.name in CLUTTER
+        if not path.is_dir():
+            # Beside its boxes a Maildir holds only the mail server's indexes.
+            yield from () if is_hidden or is_maildir else [path]
+        elif path.is_symlink() and path.resolve() in (folder.resolve(), *folder.resolve().parents):
+            continue
+        elif _is_maildir_box(path / "cur") or not (is_hidden or (is_maildir and path.name == "tmp")):
+            yield from _walk(path)
+
+
+def _is_maildir_box(folder: Path) -> bool:
+    return folder.name in MAILDIR_BOXES and all((folder.parent / box).is_dir() for box in MAILDIR_BOXES)

@@ -1,0 +1,114 @@
+"""format = "json": the user's own object, of which only the configured columns are built."""
+
+import codecs
+import json
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bayestream import limits
+from bayestream.config import Config
+from bayestream.errors import RecordError
+from bayestream.formats import TOMBSTONE
+from bayestream.jit import Array, kernel
+from bayestream.columns import WHOLE_RECORD, Absent, look_up
+from bayestream.records import Records
+from bayestream.values import describe
+
+
+class JsonObjects:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        keys = dict.fromkeys([*config.columns, *(column.partition(".")[0] for column in config.columns)])
+        self.slots = {key: f"slot{number}" for number, key in enumerate(keys)}
+        # msgspec cannot name a struct's field with these characters.
+        is_plain = all(key.isprintable() and not {*'"\\'} & {*key} and key != WHOLE_RECORD for key in keys)
+        self.shape: Any = dict
+        if is_plain:
+            slots = [(slot, Any, Absent) for slot in self.slots.values()]
+            rename = {slot: key for key, slot in self.slots.items()}
+            self.shape = msgspec.defstruct("Row", slots, rename=rename, gc=False)
+        self.decode = msgspec.json.Decoder(self.shape).decode
+
+    def read(self, values: list[bytes], records: Records) -> None:
+        ends = np.fromiter(map(len, values), np.int64, len(values)).cumsum()
+        too_deep = np.zeros(len(values), bool)
+        if _mark_too_deep(np.frombuffer(b"".join(values), np.uint8), ends, too_deep):
+            for index in np.flatnonzero(too_deep).tolist():
+                records.reject(index, f"too deep: JSON may nest {limits.JSON_DEPTH} levels")
+                values[index] = b"{}"
+        try:
+            rows = list(map(self.decode, values))
+        except ValueError:
+            rows = [self._decode_or_reject(value, index, records) for index, value in enumerate(values)]
+        if self.shape is dict:
+            whole = Records.from_objects(self.config, rows)
+            records.columns, records.problems = whole.columns, whole.problems | records.problems
+        else:
+            records.take({column: self._column(rows, column) for column in self.config.columns})
+
+    def _column(self, rows: list[Any], column: str) -> list[Any]:
+        values = list(map(attrgetter(self.slots[column]), rows))
+        head, dot, rest = column.partition(".")
+        if not dot:
+            return values
+        parents = map(attrgetter(self.slots[head]), rows)
+        return [look_up(parent, rest) if flat is Absent else flat for flat, parent in zip(values, parents, strict=True)]
+
+    def _decode_or_reject(self, value: bytes, index: int, records: Records) -> Any:
+        try:
+            return self.decode(value)
+        except ValueError:
+            pass
+        try:
+            return msgspec.convert(decode_object(value), self.shape)
+        except RecordError as error:
+            records.reject(index, str(error))
+            return self.shape()
+
+
+def decode_object(value: bytes | None) -> dict[str, Any]:
+    """Slow but lenient: Python writes a missing number as NaN, and Windows starts with a byte order mark."""
+    if value is None:
+        raise RecordError(TOMBSTONE)
+    if len(value) >= 5 and value[0] == 0:
+        raise RecordError("Schema Registry framing: send plain JSON, with no magic byte and schema id")
+    try:
+        parsed = json.loads(value.removeprefix(codecs.BOM_UTF8).decode())
+        # Half a surrogate pair could never be written back.
+        json.dumps(parsed, ensure_ascii=False).encode()
+    except UnicodeError:
+        raise RecordError("not JSON: the value is not valid UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise RecordError(f"not JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise RecordError(f"not an object: the JSON value is {describe(parsed)}")
+    return parsed
+
+
+@kernel
+def _mark_too_deep(data: Array, ends: Array, too_deep: Array) -> bool:
+    start, any_too_deep = 0, False
+    for index, end in enumerate(ends):
+        value, start = data[start:end], end
+        brackets = 0
+        for position in range(len(value)):
+            # "[" and "{" differ only in this bit.
+            brackets += (value[position] | 32) == ord("{")
+        if brackets <= limits.JSON_DEPTH:
+            continue
+        depth, in_string, escaped = 0, False, False
+        for byte in value:
+            if in_string:
+                in_string = escaped or byte != ord('"')
+                escaped = not escaped and byte == ord("\\")
+            elif byte == ord('"'):
+                in_string = True
+            else:
+                depth += int((byte | 32) == ord("{")) - int((byte | 32) == ord("}"))
+                if depth > limits.JSON_DEPTH:
+                    too_deep[index] = any_too_deep = True
+                    break
+    return any_too_deep

@@ -1,0 +1,64 @@
+"""The one way to declare a numba kernel."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _cache_folder() -> str:
+    """A folder for each state of the kernels' source.
+
+    numba misses a change to a kernel that another file calls, and the install folder may be read-only.
+    """
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {__file__}".encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        source = path.read_bytes()
+        if b"@kernel" in source or path.name == "limits.py":
+            digest.update(source)
+    folder = user_cache_path("bayestream") / "kernels" / digest.hexdigest()[:16]
+    if not folder.exists():
+        logging.getLogger(__name__).info("compiling kernels; later starts are quick")
+    return str(folder)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that allocates nothing, so that it can skip numba's reference counting."""
+    return _compile(function, _nrt=False)
+
+
+def vector_kernel(function: Function) -> Function:
+    """A kernel whose sums may be reordered, which lets them use vector instructions."""
+    return _compile(function, _nrt=False, fastmath={"reassoc", "contract"})
+
+
+def kernel_step(function: Function) -> Function:
+    """A small kernel that is called for each token, and so is inlined into its callers."""
+    return _compile(function, _nrt=False, forceinline=True)
+
+
+def kernel_view(function: Function) -> Function:
+    """A step that returns a slice, which without reference counting must be inlined before it is typed."""
+    return _compile(function, _nrt=False, inline="always")
+
+
+def kernel_with_heap(function: Function) -> Function:
+    return _compile(function)

@@ -1,0 +1,19 @@
+"""Fixed limits. docs/guarantees.md states each one."""
+
+RECORD_BYTES = 32 << 20
+# Room for a largest record with its key, headers and framing.
+KAFKA_MESSAGE_BYTES = RECORD_BYTES + (1 << 20)
+KEY_BYTES = 64 << 10
+JSON_DEPTH = 64
+MIME_DEPTH = 64
+# Of ids, labels, sequences, categories and ready-made tokens.
+NAME_CHARS = 256
+WORD_BYTES = 64
+TOKENS_PER_FIELD = 10_000
+# The ledger has two bits for each, to say what was counted.
+NEAR_ERROR_FIELDS = 32
+WAITING_LABELS = 50_000
+# Squares of numbers this large can still be summed.
+NUMBER = 1e100
+# A checkpoint of this many cells holds Redis for well under 50 ms.
+CHECKPOINT_CELLS = 20_000

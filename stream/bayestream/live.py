@@ -1,0 +1,64 @@
+"""A read-only copy of a running model, kept in step with Redis."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from bayestream.config import Config
+from bayestream.engine import Engine
+from bayestream.errors import RecordError, StaleError
+from bayestream.formats import Messages
+from bayestream.models.kind import Mode
+from bayestream.outgoing import Outgoing
+from bayestream.store.model_store import FeedEnd, ModelStore
+from bayestream.store.replica import Replica
+
+LOAD_TRIES = 5
+
+
+def without_ledger(config: Config) -> Config:
+    return replace(config, labels=replace(config.labels, window_records=0))
+
+
+class LiveModel:
+    """It uses the config that the workers run with, so it answers as they would."""
+
+    def __init__(self, store: ModelStore) -> None:
+        self.store = store
+        self._load()
+
+    def catch_up(self) -> None:
+        meta = self.store.existing_head().meta
+        try:
+            if meta.config != self.replica.head.meta.config:
+                raise StaleError("the config has changed")
+            for change in self.replica.follow(FeedEnd(meta.feed_end, meta.feed_stamp), own_worker=""):
+                self.engine.kind.merge(change)
+        except StaleError:
+            self._load()
+
+    def explain(self, message: Outgoing) -> dict[str, Any]:
+        """The prediction that the service would publish, with its `steps`. Learns nothing."""
+        messages = Messages([message.value], [message.headers], [0])
+        (outcome,) = self.engine.process(messages, Mode(learn=False, explain=True))
+        if outcome.rejects:
+            raise RecordError(f"the service would reject this record: {outcome.rejects[0].reason}")
+        explained: dict[str, Any] = msgspec.to_builtins(outcome.predictions[0])
+        del explained["source"]
+        return explained | {"id": message.id or None}
+
+    def _load(self) -> None:
+        for tries_left in reversed(range(LOAD_TRIES)):
+            replica = Replica(self.store, self.store.existing_head())
+            engine = Engine(without_ledger(replica.head.meta.stored_config()))
+            engine.kind.keeps_score = False
+            try:
+                for change in replica.load(engine.kind.find_table):
+                    engine.kind.merge(change)
+            except StaleError:
+                if not tries_left:
+                    raise
+            else:
+                self.replica, self.engine = replica, engine
+                return

@@ -1,0 +1,221 @@
+"""Token counts by class: the Python side of sparse.py."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from bayestream import limits
+from bayestream.changes import Change, Merge
+from bayestream.features.tokens import Tokens, unpack, whole_values
+from bayestream.jit import Array, kernel
+from bayestream.models import sparse
+from bayestream.models.sparse import (
+    CELL,
+    CELLS,
+    ENTRY,
+    JOURNAL,
+    LIVE_CELLS,
+    MOVE,
+    ROW,
+    ROWS,
+    TEXT,
+    VOCABULARY,
+    Sparse,
+)
+from bayestream.models.tables import Labels, Table, widen
+
+KEPT_BY_PRUNING = 0.8
+
+
+class CountTable(Table):
+    fades = True
+
+    def __init__(self, name: str, labels: Labels, max_cells: int) -> None:
+        self.name = name
+        self.labels = labels
+        self.max_cells = max_cells
+        self.arrays = _empty(0, 0, 0)
+        self._settled = 0
+        self._delta = np.empty(0, ENTRY)
+        self._delta_slots = np.empty(0, np.int32)
+        self._unsaved = 0
+
+    @property
+    def cells(self) -> int:
+        return int(self.arrays.sizes[LIVE_CELLS])
+
+    def open(self, tokens: Tokens, scope_bytes: int = 0) -> Sparse:
+        """The arrays, with an empty journal and room for a kernel to count all of `tokens`."""
+        self._settled = self.arrays.sizes[JOURNAL] = 0
+        more = len(tokens.items)
+        return self.reserve(more, _text_needed(tokens.items) + more * scope_bytes)
+
+    def reserve(self, more: int, text: int) -> Sparse:
+        width = len(self.labels)
+        if not _has_room(self.arrays, more, text, width):
+            self._drop_empty_rows()
+            table, sizes = self.arrays, self.arrays.sizes.tolist()
+            self.arrays = table._replace(
+                rows=_grown(table.rows, sizes[ROWS], more),
+                cells=_grown(table.cells, sizes[CELLS], _cells_needed(table, more, width)),
+                text=_grown(table.text, sizes[TEXT], text),
+                journal=_grown(table.journal, sizes[JOURNAL], more),
+                totals=widen(table.totals, width),
+            )
+            if 2 * (sizes[ROWS] + more) > len(table.slots):
+                self.arrays = self.arrays._replace(slots=_slots_for(sizes[ROWS] + more))
+                sparse.fill_slots(self.arrays)
+        return self.arrays
+
+    @property
+    def journal(self) -> Array:
+        """What was counted since `open` and is not yet settled, in the order of the records."""
+        return self.arrays.journal[self._settled : self.arrays.sizes[JOURNAL]]
+
+    def settle(self, stop: int | None = None) -> None:
+        """Makes what was counted for the records before `stop` part of the next checkpoint."""
+        journal = self.journal
+        if stop is not None:
+            journal = journal[: np.searchsorted(journal["record"], stop)]
+        self._settled += len(journal)
+        if self._unsaved + len(journal) > len(self._delta):
+            self._rebuild_delta(2 * (self._unsaved + len(journal)))
+        self._unsaved = sparse.gather(journal, self._delta_slots, self._delta, self._unsaved)
+
+    @property
+    def unsaved(self) -> int:
+        return self._unsaved
+
+    def drain(self) -> Iterable[Change]:
+        if not self._unsaved:
+            return []
+        delta, self._unsaved = self._delta[: self._unsaved], 0
+        self._delta_slots.fill(-1)
+        return list(self._changes("add", delta["row"], delta["column"], delta["amount"]))
+
+    def merge(self, part: str, change: Change) -> None:
+        column = self.labels.column(part)
+        tokens, moves = whole_values(change.cells), np.empty(len(change.cells), MOVE)
+        table = self.reserve(len(moves), len(tokens.text))
+        sparse.merge_column(table, tokens, column, np.array(change.values, float), change.overwrites, moves)
+        self.moved(moves)
+
+    def moved(self, moves: Array) -> None:
+        """Tells a subclass of changes that came from no kernel of its own."""
+
+    def dump(self) -> Iterable[Change]:
+        cells = self.list_cells(np.arange(self.arrays.sizes[ROWS]))
+        return self._changes("set", cells["row"], cells["column"], cells["before"])
+
+    def fade(self, factor: float) -> None:
+        sparse.fade(self.arrays, factor)
+        self._delta["amount"][: self._unsaved] *= factor
+
+    def prune(self, saving: bool) -> Iterator[None]:
+        """Takes out the least counted tokens. Yields wherever a checkpoint may end."""
+        table, weights = self.arrays, np.empty(self.arrays.sizes[ROWS])
+        sparse.weigh_rows(table, np.uint64(table.sizes[LIVE_CELLS] * table.sizes[VOCABULARY]), weights)
+        order = np.argsort(weights)
+        excess = self.cells - int(KEPT_BY_PRUNING * self.max_cells)
+        doomed = self.list_cells(order[: np.searchsorted(table.rows["size"][order].cumsum(), excess) + 1])
+        step = limits.CHECKPOINT_CELLS // 8
+        self.arrays = table = table._replace(journal=_grown(table.journal, 0, step))
+        for start in range(0, len(doomed), step):
+            self._settled = table.sizes[JOURNAL] = 0
+            sparse.take_out(table, doomed[start : start + step])
+            self.moved(doomed[start : start + step])
+            if saving:
+                self.settle()
+                yield
+
+    def list_cells(self, rows: Array) -> Array:
+        cells = np.empty(self.arrays.rows["size"][rows].sum(), MOVE)
+        sparse.list_cells(self.arrays, rows, cells)
+        return cells
+
+    def spell(self, rows: Array) -> list[str]:
+        packed = np.empty(sparse.pack_rows(self.arrays, rows, np.empty(0, np.uint8)), np.uint8)
+        sparse.pack_rows(self.arrays, rows, packed)
+        return unpack(packed, len(rows))
+
+    def _changes(self, merge: Merge, rows: Array, columns: Array, amounts: Array) -> Iterator[Change]:
+        order = np.argsort(columns.astype(np.int16), kind="stable")
+        cells, amounts = self.spell(rows[order]), amounts[order]
+        whole = amounts.clip(-1e15, 1e15).astype(np.int64)
+        values = (whole if np.array_equal(whole, amounts) else amounts).tolist()
+        bounds = [0, *np.bincount(columns).cumsum().tolist()]
+        for label, (start, end) in zip(self.labels.names, pairwise(bounds), strict=False):
+            if end > start:
+                table = f"{self.name}:{label}" if label else self.name
+                yield Change(table, merge, cells[start:end], values[start:end])
+
+    def _rebuild_delta(self, room: int) -> None:
+        earlier = self._delta[: self._unsaved]
+        self._delta, self._delta_slots = np.empty(room, ENTRY), _slots_for(room)
+        sparse.gather(earlier, self._delta_slots, self._delta, 0)
+
+    def _drop_empty_rows(self) -> None:
+        """Instead of growing, reuses the room of tokens that were pruned or taken back."""
+        table = self.arrays
+        if table.sizes[ROWS] - self._unsaved <= 1.1 * table.sizes[VOCABULARY]:
+            return
+        is_kept = table.rows["size"][: table.sizes[ROWS]] > 0
+        unsaved_rows = self._delta["row"][: self._unsaved]
+        is_kept[unsaved_rows] = True
+        copy = _empty(len(table.rows), len(table.cells), len(table.text))._replace(totals=table.totals)
+        copy.sizes[[VOCABULARY, LIVE_CELLS]] = table.sizes[[VOCABULARY, LIVE_CELLS]]
+        sparse.copy_rows(table, np.flatnonzero(is_kept), copy)
+        self.arrays, self._settled = copy, 0
+        unsaved_rows[:] = is_kept.cumsum()[unsaved_rows] - 1
+        self._rebuild_delta(len(self._delta))
+
+
+def one_column() -> Labels:
+    """For a table that is not by class, and so is a single hash."""
+    labels = Labels()
+    labels.column("")
+    return labels
+
+
+def _empty(rows: int, cells: int, text: int) -> Sparse:
+    contents = np.empty(rows, ROW), np.empty(cells, CELL), np.empty(text, np.uint8)
+    return Sparse(_slots_for(rows), *contents, np.zeros(0), np.empty(0, ENTRY), np.zeros(6, np.int64))
+
+
+def _slots_for(entries: int) -> Array:
+    return np.full(2 << entries.bit_length(), -1, np.int32)
+
+
+def _grown(array: Array, used: int, more: int) -> Array:
+    if used + more <= len(array):
+        return array
+    larger = np.empty((used + more) * 3 // 2, array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+@kernel
+def _text_needed(items: Array) -> int:
+    size = 0
+    for token in items:
+        size += token.end - token.start + token.prefix_end - token.prefix
+    return size
+
+
+@kernel
+def _cells_needed(table: Sparse, more: int, width: int) -> int:
+    """A row doubles when it is full, so all its moves take under four times its final size."""
+    return int(min(2 * width * more, 4 * (table.sizes[LIVE_CELLS] + more)))
+
+
+@kernel
+def _has_room(table: Sparse, more: int, text: int, width: int) -> bool:
+    sizes = table.sizes
+    return bool(
+        sizes[ROWS] + more <= min(len(table.rows), len(table.slots) // 2)
+        and sizes[CELLS] + _cells_needed(table, more, width) <= len(table.cells)
+        and sizes[TEXT] + text <= len(table.text)
+        and sizes[JOURNAL] + more <= len(table.journal)
+        and width <= len(table.totals)
+    )

@@ -1,0 +1,127 @@
+"""What the engine needs from a kind of model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayestream import limits
+from bayestream.changes import Change
+from bayestream.config import Config
+from bayestream.jit import Array
+from bayestream.models.counts import CountTable
+from bayestream.models.scorecard import Scorecard
+from bayestream.models.tables import Labels, Table
+from bayestream.records import Records
+
+
+@dataclass(frozen=True)
+class Mode:
+    learn: bool = True
+    # False when no one will read the predictions, which saves spelling them out.
+    answer: bool = True
+    # These records were accepted when they were published, so no limit may refuse them now.
+    accepted: bool = False
+    # Also say how each piece of evidence moved the posterior.
+    explain: bool = False
+
+
+@dataclass
+class Answers:
+    """For the records from `start` up to `stop`. The entries of rejected records mean nothing."""
+
+    start: int
+    stop: int
+    # A key of the published message -> its value for each record.
+    columns: dict[str, Sequence[Any]] = field(default_factory=dict)
+
+
+class Kind(ABC):
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.labels = Labels()
+        self.scorecard = Scorecard(self.labels)
+        self.tables: dict[str, Table] = {}
+        self.count_tables: list[CountTable] = []
+        self.keep(*self.scorecard.tables)
+        # Whether anything will drain the tables.
+        self.saving = False
+        # Whether anything will read the scorecard or the ledger.
+        self.keeps_score = True
+        # The partitions that this copy of the model learns from.
+        self.partitions = {0}
+
+    def keep(self, *tables: Table) -> None:
+        self.tables |= {table.name: table for table in tables}
+        self.count_tables += [table for table in tables if isinstance(table, CountTable)]
+
+    @abstractmethod
+    def score_and_learn(self, records: Records, mode: Mode) -> Iterator[Answers]:
+        """Scores each record and then learns it, with the same result however the stream is batched.
+
+        At each yield the tables' unsaved changes are exactly those of the records answered so far.
+        """
+
+    @property
+    def leads(self) -> bool:
+        """What must happen once for the model, such as pruning, falls to the owner of partition 0."""
+        return 0 in self.partitions
+
+    def tidy(self) -> Iterator[None]:
+        """Keeps the model within its bounds. Yields wherever a checkpoint may end."""
+        for table in self.count_tables if self.leads else ():
+            if table.cells > table.max_cells:
+                yield from table.prune(self.saving)
+
+    @property
+    def unsaved(self) -> int:
+        return sum([table.unsaved for table in self.tables.values()])
+
+    @property
+    def room(self) -> int:
+        """In the open checkpoint."""
+        return limits.CHECKPOINT_CELLS - self.unsaved
+
+    def drain(self) -> list[Change]:
+        return [change for table in self.tables.values() for change in self.stamp(table, table.drain())]
+
+    def dump(self) -> list[Change]:
+        return [change for table in self.tables.values() for change in self.stamp(table, table.dump())]
+
+    def stamp(self, table: Table, changes: Iterable[Change]) -> Iterable[Change]:
+        return changes
+
+    def merge(self, change: Change) -> None:
+        """A change to a table that this model does not read, such as a derived one, is passed over."""
+        if found := self.find_table(change.table):
+            found[0].merge(found[1], change)
+
+    def find_table(self, stored_name: str) -> tuple[Table, str] | None:
+        """The table that a key in Redis belongs to, and which part of it that is."""
+        head, _, rest = stored_name.partition(":")
+        field_name, _, part = rest.partition(":")
+        if f"{head}:{field_name}" in self.tables:
+            return self.tables[f"{head}:{field_name}"], part
+        return (self.tables[head], rest) if head in self.tables else None
+
+    def pieces(self, start: int, stop: int, cells_each: Array | float = 0.0) -> Iterator[tuple[int, int]]:
+        """Cuts records that the count tables have learned into pieces that each fit the open checkpoint.
+
+        `cells_each` is what a record may add to the other tables.
+        """
+        if not self.saving:
+            yield start, stop
+            return
+        first, others = start, np.broadcast_to(cells_each, stop - start)
+        while start < stop:
+            room, cells, end = self.room, others[start - first :], stop
+            if sum([len(table.journal) for table in self.count_tables]) + cells.sum() > room:
+                for table in self.count_tables:
+                    cells = cells + np.bincount(table.journal["record"] - start, minlength=stop - start)
+                end = start + max(1, int(np.searchsorted(cells.cumsum(), room, "right")))
+            for table in self.count_tables:
+                table.settle(end if end < stop else None)
+            yield start, end
+            start = end

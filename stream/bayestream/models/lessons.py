@@ -1,0 +1,104 @@
+"""Decides what each record of a batch teaches a classifier, given its label and the ledger."""
+
+import time
+
+import numpy as np
+
+from bayestream.config import Config
+from bayestream.jit import Array
+from bayestream.models import ledger_index
+from bayestream.models.fields import Batch, Fields
+from bayestream.models.forgetting import Forgetting
+from bayestream.models.kind import Mode
+from bayestream.models.ledger import CHANGED_CELLS, NEW_CELLS, Ledger, Plan, hash_ids
+from bayestream.models.ledger_index import ENTRY, FORGET, KEEP, LIVE, PREDICTED, PUBLISHED, TOP
+from bayestream.models.posteriors import Ranking
+from bayestream.models.scorecard import Scorecard
+from bayestream.models.tables import Labels, code_of
+from bayestream.records import Records
+
+
+class Lessons:
+    """`entries` are given for late labels: the ledger entry of each record, which was read again from Kafka."""
+
+    def __init__(
+        self,
+        config: Config,
+        records: Records,
+        mode: Mode,
+        labels: Labels,
+        forgetting: Forgetting | None,
+        entries: Array | None,
+    ) -> None:
+        self.records, self.labels, self.entries = records, labels, entries
+        self.names = records.labels(labels.names)
+        is_labelled = np.fromiter(map(bool, self.names), bool, records.size)
+        self.times = np.zeros(records.size)
+        if forgetting and mode.learn:
+            self.times = forgetting.times(records, is_labelled)
+
+        # The record at which each class is first seen.
+        self.new_classes: dict[int, str] = {}
+        columns = {"": -1, **labels.columns}
+        if mode.learn and not columns.keys() >= {*self.names}:
+            self._admit_classes(columns, None if mode.accepted else config.limits.classes)
+        self.truths = np.array([columns.get(name, -1) for name in self.names])
+        self.accepted = records.accepted()
+        self.is_labelled = is_labelled & self.accepted
+        self.is_new = self.accepted
+        self.is_learned = self.is_labelled & mode.learn
+        self.is_correction = np.zeros(records.size, bool)
+        self.plan: Plan | None = None
+
+    def consult(self, ledger: Ledger, fields: Fields, batch: Batch) -> None:
+        """A record seen before is learned only if its label is new, and then its old one is taken back."""
+        records, fresh = self.records, np.zeros(self.records.size, ENTRY)
+        codes = [*self.labels.codes[:-1].tolist(), *map(code_of, self.new_classes.values())]
+        wanted = np.array([*codes, KEEP if self.entries is None else FORGET])[self.truths]
+        if self.entries is None:
+            fresh["id"] = hash_ids(records.ids())
+            if fresh["id"].any():
+                fresh["features"] = fields.fingerprints(batch, records.size)
+        fresh["label"], fresh["dated"], fresh["seen"] = np.maximum(wanted, 0), self.times, int(time.time())
+        fresh["flags"] = self.accepted * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
+        self.plan = ledger.plan(fresh, wanted, self.entries, records.partition, np.array(records.offsets))
+        before = self.plan.before
+        self.is_new = self.accepted & (before < 0)
+        self.is_learned &= wanted != before
+        self.is_correction = (before > 0) & (wanted != KEEP) & (wanted != before)
+
+    def ledger_cells(self, start: int, stop: int) -> Array | float:
+        return np.where(self.is_new[start:stop], NEW_CELLS, CHANGED_CELLS + NEW_CELLS) if self.plan else 0.0
+
+    def enter(
+        self, ledger: Ledger, part: slice, counted: Array, ranking: Ranking, losses: Array, scorecard: Scorecard, saving: bool
+    ) -> None:
+        """Writes the ledger. A label that changed is judged against the prediction first published."""
+        assert self.plan
+        fresh = self.plan.fresh[part]
+        fresh["counted"], fresh["loss"] = counted, losses
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_chances = np.log(ranking.chances[:, :TOP])
+        ledger_index.note_predictions(fresh, self.labels.codes, ranking.columns, log_chances, ranking.predicted)
+        old, new = ledger.write(self.plan, part, len(self.labels), saving)
+        if not len(old):
+            return
+        if self.entries is None:
+            scorecard.metrics.add("repeats", len(old))
+        is_changed = (old["label"] != new["label"]) & (old["flags"] & PUBLISHED > 0)
+        for entries, sign in ((new[is_changed], 1), (old[is_changed], -1)):
+            entries = entries[entries["label"] > 0]
+            predicted = self.labels.with_codes(entries["likeliest"] * (entries["flags"] & PREDICTED > 0))
+            confidence = np.exp(entries["log_chances"][:, 0].astype(float))
+            truths = self.labels.with_codes(entries["label"])
+            scorecard.judge(truths, predicted, confidence, entries["loss"].astype(float), sign)
+
+    def _admit_classes(self, columns: dict[str, int], most: int | None) -> None:
+        for index, name in enumerate(self.names):
+            if name in columns or index in self.records.problems:
+                continue
+            if most is None or len(columns) <= most:
+                columns[name] = len(columns) - 1
+                self.new_classes[index] = name
+            else:
+                self.records.reject(index, f"too many classes: limits.classes is {most}. Is the label column right?")

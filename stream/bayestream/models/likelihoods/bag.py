@@ -1,0 +1,173 @@
+"""What the likelihoods over a bag of tokens share: weighing tokens, tenants, and when to count."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayestream.config import Config
+from bayestream.features.bags import Bags
+from bayestream.features.tokens import Tokens
+from bayestream.jit import Array, kernel, kernel_step
+from bayestream.models.counts import CountTable, one_column
+from bayestream.models.likelihoods.base import SHARED, TENANT, Features, Likelihood, Run, should_count
+from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash
+from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, count, count_in
+from bayestream.models.tables import ClassTally, Labels
+from bayestream.records import Records
+
+
+class Bag(NamedTuple):
+    """The tokens of a run, with what each adds to the counts and how much it weighs in the score."""
+
+    tokens: Tokens
+    learning: Array
+    scoring: Array
+    alpha: float
+    margin: float
+    back_off: float
+    by_root: bool
+
+
+class BagLikelihood(Likelihood):
+    table_type = CountTable
+
+    def __init__(self, name: str, config: Config, labels: Labels) -> None:
+        super().__init__(name, config, labels)
+        self.bags = Bags(self.field, config.input.format == "mail" and self.field.column == "headers")
+        self.counts = self.table_type(f"counts:{name}", labels, self.max_cells)
+        self.tables = [self.counts]
+        self.tenant_counts = ScopedTable(f"tenant-counts:{name}", labels, self.max_cells)
+        if config.input.tenant:
+            self.tables.append(self.tenant_counts)
+        if self.field.tfidf:
+            self.frequencies = CountTable(f"frequencies:{name}", one_column(), self.max_cells)
+            self.documents = ClassTally(f"documents:{name}", labels)
+            self.tables += [self.frequencies, self.documents]
+
+    def read(self, records: Records) -> Features:
+        return Features(self.bags(records))
+
+    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
+        field = self.field
+        learning, scoring = self.weigh(tokens)
+        if field.tfidf:
+            _weigh_by_rarity(self.frequencies.open(tokens), self.documents.counts, tokens, run, scoring)
+        if field.normalize:
+            _normalize(tokens.bounds, learning)
+            _normalize(tokens.bounds, scoring)
+        bag = Bag(tokens, learning, scoring, self.alpha, self.margin, field.back_off, field.scale == "sqrt")
+        own = self.tenant_counts.open_scoped(tenants, tokens) if self.config.input.tenant else None
+        self.walk(self.counts.open(tokens), own, bag, run, extra)
+
+    def settle(self, tokens: Tokens, run: Run, part: slice) -> None:
+        if self.field.tfidf:
+            self.documents.note(run.labels[part], (run.amounts * (np.diff(tokens.bounds) > 0))[part])
+
+    def weigh(self, tokens: Tokens) -> tuple[Array, Array]:
+        times, repeats = tokens.items["times"], self.field.repeats
+        if repeats == "log":
+            # 1 + log n, joined smoothly to n below one.
+            learning = np.minimum(times, 1) + np.log(np.maximum(times, 1))
+        else:
+            learning = np.ones(len(times)) if repeats == "once" else times.copy()
+        return learning, np.ones(len(times)) if repeats == "once-when-scoring" else learning.copy()
+
+    @abstractmethod
+    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> None:
+        """Runs the likelihood's kernel."""
+
+
+@kernel_step
+def add_to_known_tokens(
+    table: Sparse, bag: Bag, run: Run, record: int, column: int, known: float, amount: float
+) -> None:
+    """Gives one class `amount` for each token that the table holds. `known` is their total weight."""
+    run.evidence[record, column] += known * amount
+    if len(run.pieces):
+        for at in range(bag.tokens.bounds[record], bag.tokens.bounds[record + 1]):
+            if len(cells_of(table, bag.tokens.items[at].hash)):
+                run.pieces[at, column] += bag.scoring[at] * amount
+
+
+@kernel_step
+def add_to_token(run: Run, record: int, at: int, column: int, amount: float) -> None:
+    run.evidence[record, column] += amount
+    if len(run.pieces):
+        run.pieces[at, column] += amount
+
+
+@kernel
+def conclude(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, record: int, known: float) -> bool:
+    """Finishes a record's evidence, and does the tenant's part. Returns whether the shared table counts it."""
+    evidence = run.evidence[record]
+    # Words of one text are not independent, so n of them are worth about the square root of n.
+    scale = 1 / np.sqrt(max(known, 1.0)) if bag.by_root else 1.0
+    is_counted = should_count(run, record, SHARED, evidence, table.totals, bag.margin / scale)
+    if tenants is not None:  # noqa: SIM102 (numba prunes only a bare test for None)
+        if tenants.scopes.bounds[record] < tenants.scopes.bounds[record + 1]:
+            _personalise(table, tenants, bag, run, record, known, bag.margin / scale)
+    for column in range(len(evidence)):
+        evidence[column] *= scale
+        for at in range(bag.tokens.bounds[record], bag.tokens.bounds[record + 1] if len(run.pieces) else 0):
+            run.pieces[at, column] *= scale
+    return is_counted
+
+
+@kernel
+def learn_bag(table: Sparse, bag: Bag, run: Run, record: int) -> None:
+    tokens, label, amount = bag.tokens, run.labels[record], run.amounts[record]
+    for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
+        count(table, tokens.items[at], tokens.text, label, amount * bag.learning[at], run.start + record)
+
+
+@kernel
+def _personalise(table: Sparse, tenants: Scoped, bag: Bag, run: Run, record: int, known: float, margin: float) -> None:
+    """Multiplies by the tenant's P(token | class) over the shared one, P.
+
+    The tenant's is (n + k P) / (its total + k), with k the weight of `back_off` records like this one.
+    """
+    tokens, scope = bag.tokens, tenants.scopes.items[tenants.scopes.bounds[record]]
+    first, last = tokens.bounds[record], tokens.bounds[record + 1]
+    totals, k = cells_of(tenants.totals, scope.hash), bag.back_off * known
+    if len(totals) and known:
+        for total in totals:
+            add_to_known_tokens(table, bag, run, record, total.column, known, np.log(k / (total.count + k)))
+        for at in range(first, last):
+            for cell in cells_of(tenants.counts, scoped_hash(scope, tokens.items[at])):
+                shared = count_in(cells_of(table, tokens.items[at].hash), cell.column) + bag.alpha
+                shared /= table.totals[cell.column] + bag.alpha * table.sizes[VOCABULARY]
+                add_to_token(run, record, at, cell.column, bag.scoring[at] * np.log1p(cell.count / (k * shared)))
+    if should_count(run, record, TENANT, run.evidence[record], table.totals, margin):
+        for at in range(first, last):
+            amount = run.amounts[record] * bag.learning[at]
+            count_scoped(tenants, scope, tokens.items[at], tokens.text, run.labels[record], amount, run.start + record)
+
+
+@kernel
+def _weigh_by_rarity(frequencies: Sparse, documents: Array, tokens: Tokens, run: Run, scoring: Array) -> None:
+    """idf = 1 + log((1 + documents) / (1 + documents with the token)), over those learned so far.
+
+    It weighs the score only. Counts then mean the same whenever they were made, and can be taken back.
+    """
+    for record, label in enumerate(run.labels):
+        so_far = documents.sum()
+        for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
+            having = count_in(cells_of(frequencies, tokens.items[at].hash), 0)
+            scoring[at] *= 1 + np.log((1 + so_far) / (1 + having))
+            if label >= 0:
+                count(frequencies, tokens.items[at], tokens.text, 0, run.amounts[record], run.start + record)
+        if label >= 0 and tokens.bounds[record + 1] > tokens.bounds[record]:
+            documents[label] += run.amounts[record]
+
+
+@kernel
+def _normalize(bounds: Array, weights: Array) -> None:
+    for record in range(len(bounds) - 1):
+        own = weights[bounds[record] : bounds[record + 1]]
+        squares = 0.0
+        for weight in own:
+            squares += weight * weight
+        length = max(np.sqrt(squares), 1e-150)
+        for at in range(len(own)):
+            own[at] /= length

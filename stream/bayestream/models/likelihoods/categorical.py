@@ -1,0 +1,106 @@
+"""One value a record. Its probability may also depend on other fields' values, and on the tenant."""
+
+from typing import Any
+
+import numpy as np
+
+from bayestream.config import Config
+from bayestream.features.categories import Categories
+from bayestream.features.tokens import Tokens, whole_values
+from bayestream.jit import kernel, vector_kernel
+from bayestream.models.counts import CountTable
+from bayestream.models.likelihoods.base import SHARED, Features, Likelihood, Run, should_count
+from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash, scopes_of
+from bayestream.models.sparse import FAINTEST, VOCABULARY, Sparse, cells_of, count, count_in, sum_of
+from bayestream.models.tables import Labels
+from bayestream.columns import join_columns
+from bayestream.records import Records
+
+
+class Categorical(Likelihood):
+    def __init__(self, name: str, config: Config, labels: Labels) -> None:
+        super().__init__(name, config, labels)
+        self.categories = Categories(self.field)
+        self.parents = [Categories(config.fields[parent]) for parent in self.field.given]
+        self.counts = CountTable(f"counts:{name}", labels, self.max_cells)
+        self.tables = [self.counts]
+        self.given_counts = self._scoped_table("given-counts") if self.parents else None
+        has_tenants = config.input.tenant and self.field.columns != [config.input.tenant]
+        self.tenant_counts = self._scoped_table("tenant-counts") if has_tenants else None
+
+    def _scoped_table(self, prefix: str) -> ScopedTable:
+        table = ScopedTable(f"{prefix}:{self.name}", self.labels, self.max_cells)
+        self.tables.append(table)
+        return table
+
+    def read(self, records: Records) -> Features:
+        given = scopes_of(join_columns([parent(records) for parent in self.parents])) if self.parents else None
+        return Features(whole_values(self.categories(records)), given)
+
+    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
+        # The kernels work in probabilities, which leaves the logarithms to one vectorised call.
+        _walk(self.counts.open(tokens), tokens, run, self.alpha, self.field.shrink or 0.0, self.margin)
+        if self.given_counts:
+            given = extra.of_records(run.start, len(run.labels))
+            _condition(self.given_counts.open_scoped(given, tokens), tokens, run, self.field.back_off)
+        if self.tenant_counts:
+            _condition(self.tenant_counts.open_scoped(tenants, tokens), tokens, run, self.field.back_off)
+        np.log(run.evidence, out=run.evidence)
+        if len(run.pieces):
+            run.pieces[:] = run.evidence[np.diff(tokens.bounds) > 0]
+
+
+@vector_kernel
+def _walk(table: Sparse, values: Tokens, run: Run, alpha: float, shrink: float, margin: float) -> None:
+    """P(value | class), or 1 for a value that is missing or that no class has seen.
+
+    By the book it is (n + alpha) / (the class's total + alpha * categories). With `shrink`, P(class | value)
+    is pulled toward P(class) by that many pseudo-records, and Bayes' rule turns it round.
+    """
+    totals = table.totals
+    for record, label in enumerate(run.labels):
+        chances = run.evidence[record]
+        chances[:] = 1.0
+        if values.bounds[record] == values.bounds[record + 1]:
+            continue
+        value = values.items[values.bounds[record]]
+        cells = cells_of(table, value.hash)
+        run.unseen[record] = len(cells) == 0
+        if len(cells) and shrink:
+            seen, everything = sum_of(cells), 0.0
+            for column in range(len(totals)):
+                everything += totals[column]
+            trust = seen / (seen + shrink)
+            chances[:] = pulled = max(seen / max(everything, seen) * (shrink / (seen + shrink)), FAINTEST)
+            for cell in cells:
+                chances[cell.column] = pulled + trust * cell.count / max(totals[cell.column], cell.count)
+        elif len(cells):
+            chances[:] = alpha
+            for cell in cells:
+                chances[cell.column] += cell.count
+            for column in range(len(chances)):
+                chances[column] /= max(totals[column], 0.0) + alpha * table.sizes[VOCABULARY]
+        # Beating another class by the margin in logarithms is beating it by this much in probability.
+        gap = margin if margin == np.inf or label < 0 else max(chances[label] * -np.expm1(-margin), 1e-300)
+        if should_count(run, record, SHARED, chances, totals, gap):
+            count(table, value, values.text, label, run.amounts[record], run.start + record)
+
+
+@kernel
+def _condition(table: Scoped, values: Tokens, run: Run, back_off: float) -> None:
+    """P(value | class, scope) = (n + back_off * P(value | class)) / (the scope's total + back_off)."""
+    scopes = table.scopes
+    for record, label in enumerate(run.labels):
+        if values.bounds[record] == values.bounds[record + 1] or scopes.bounds[record] == scopes.bounds[record + 1]:
+            continue
+        scope, value = scopes.items[scopes.bounds[record]], values.items[values.bounds[record]]
+        if not run.unseen[record]:
+            chances, cells = run.evidence[record], cells_of(table.counts, scoped_hash(scope, value))
+            for total in cells_of(table.totals, scope.hash):
+                together = count_in(cells, total.column) + back_off * chances[total.column]
+                chances[total.column] = together / (total.count + back_off)
+        if label >= 0:
+            count_scoped(table, scope, value, values.text, label, run.amounts[record], run.start + record)
+
+
+LIKELIHOOD = Categorical

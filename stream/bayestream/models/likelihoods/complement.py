@@ -1,0 +1,41 @@
+"""A class scores by how badly all the other classes together explain the tokens (Rennie et al., 2003)."""
+
+from typing import Any
+
+import numpy as np
+
+from bayestream.jit import kernel
+from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, add_to_token, conclude, learn_bag
+from bayestream.models.likelihoods.base import Run
+from bayestream.models.scoped import Scoped
+from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, sum_of
+
+
+class Complement(BagLikelihood):
+    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> None:
+        _walk(table, tenants, bag, run)
+
+
+@kernel
+def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run) -> None:
+    """-log((the token's count in the other classes + alpha) / (their total + alpha * vocabulary))."""
+    tokens, alpha = bag.tokens, bag.alpha
+    for record in range(len(run.labels)):
+        run.evidence[record] = known = 0.0
+        for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
+            cells, weight = cells_of(table, tokens.items[at].hash), bag.scoring[at]
+            everywhere = sum_of(cells)
+            known += weight if everywhere else 0.0
+            run.unseen[record] += not everywhere
+            for cell in cells:
+                gain = np.log((everywhere + alpha) / (everywhere - cell.count + alpha))
+                add_to_token(run, record, at, cell.column, weight * gain)
+        total = table.totals.sum()
+        for column in range(run.evidence.shape[1] if known else 0):
+            base = np.log(max(total - table.totals[column], 0.0) + alpha * table.sizes[VOCABULARY])
+            add_to_known_tokens(table, bag, run, record, column, known, base)
+        if conclude(table, tenants, bag, run, record, known):
+            learn_bag(table, bag, run, record)
+
+
+LIKELIHOOD = Complement

@@ -1,0 +1,71 @@
+"""Records and documents as the Kafka messages that carry them."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bayestream.columns import LEARN_ONLY, Absent, join_columns, look_up
+from bayestream.config import Config, as_list
+from bayestream.errors import RecordError
+from bayestream.values import name_of, text_of
+
+
+def _plain(value: Any) -> Any:
+    """numpy's and pandas's own types."""
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise RecordError(f"wrong type: a {type(value).__name__} cannot be sent as JSON")
+
+
+encode_record = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+
+
+class Outgoing(NamedTuple):
+    value: bytes
+    headers: list[tuple[str, bytes]] | None = None
+    key: bytes | None = None
+    id: str = ""
+
+
+class Packer:
+    """The key is the sequence, or else the id, so that what belongs together keeps to one partition."""
+
+    def __init__(self, config: Config, learn_only: bool = False) -> None:
+        self.config = config
+        self.id_columns = as_list(config.input.id)
+        self.headers = [(LEARN_ONLY, b"1")] if learn_only else []
+
+    def record(self, record: Mapping[str, Any]) -> Outgoing:
+        id_ = join_columns([[_name_in(record, column)] for column in self.id_columns], any)[0]
+        sequence = self.config.input.sequence
+        is_sequential = sequence or self.config.kind == "hypotheses"
+        key = _name_in(record, sequence or "") or "default" if is_sequential else id_
+        return Outgoing(encode_record(record), self.headers or None, key.encode() or None, id_)
+
+    def document(self, value: bytes, details: Mapping[str, Any]) -> Outgoing:
+        """`details` become headers: id, label, and the tenant, sequence or time."""
+        named = {name: text for name, detail in details.items() if (text := text_of(detail).strip())}
+        key = named.get(self.config.input.sequence or "") or named.get("id")
+        headers = [*self.headers, *((name, text.encode()) for name, text in named.items())]
+        return Outgoing(value, headers or None, key.encode() if key else None, named.get("id", ""))
+
+    def as_it_is(self, value: bytes) -> Outgoing:
+        """For what the service will reject, with its own reason."""
+        return Outgoing(value, self.headers or None)
+
+
+def id_of_document(value: bytes) -> str:
+    """File names and Message-IDs collide in real mail."""
+    return hashlib.sha256(value).hexdigest()[:32]
+
+
+def _name_in(record: Mapping[str, Any], column: str) -> str:
+    value = look_up(record, column)
+    try:
+        return "" if value is Absent else name_of(value)
+    except RecordError:
+        return ""

@@ -1,0 +1,140 @@
+"""A batch of records, held as columns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from operator import attrgetter
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from bayestream import limits
+from bayestream.columns import WHOLE_RECORD, Absent, join_columns, look_up
+from bayestream.config import Config, as_list
+from bayestream.errors import RecordError
+from bayestream.jit import Array
+from bayestream.values import describe, moment_of, name_of, number_of
+
+Value = TypeVar("Value")
+
+
+class Records:
+    """Each reader tries the whole column at once, and goes value by value only if that fails.
+
+    A value that cannot be read rejects its record and counts as missing.
+    """
+
+    def __init__(self, config: Config, size: int, columns: dict[str, list[Any]]) -> None:
+        self.config = config
+        self.size = size
+        self.columns = columns
+        self.problems: dict[int, str] = {}
+        self.learn_only = np.zeros(size, bool)
+        self.partition = 0
+        self.offsets: Sequence[int] = range(size)
+        # Kafka's, in seconds, where the model needs them.
+        self.timestamps: Sequence[float] = ()
+        self._ids: list[str] | None = None
+        self._moments: dict[str, list[datetime | None]] = {}
+        self._numbers: dict[str, Array] = {}
+
+    @classmethod
+    def from_objects(cls, config: Config, objects: Sequence[Mapping[Any, Any]]) -> Self:
+        records = cls(config, len(objects), {})
+        records.take({column: _pick(objects, column, config) for column in config.columns})
+        return records
+
+    def take(self, columns: dict[str, list[Any]]) -> None:
+        """Sets the columns, and rejects each record that has none of the configured ones."""
+        wanted = self.config.feature_columns
+        lacking = {name for name, values in columns.items() if Absent in values}
+        if lacking.issuperset(wanted):
+            for index in range(self.size):
+                if all(columns[name][index] is Absent for name in wanted):
+                    self.reject(index, f"none of the configured columns is present: {', '.join(wanted[:20])}")
+        for name in lacking:
+            columns[name] = [None if value is Absent else value for value in columns[name]]
+        self.columns = columns
+
+    def reject(self, index: int, reason: str) -> None:
+        self.problems.setdefault(index, reason)
+
+    def each(self, column: str, read: Callable[[Any], Value]) -> list[Value]:
+        results = []
+        for index, value in enumerate(self.columns[column]):
+            try:
+                results.append(read(value))
+            except RecordError as error:
+                self.reject(index, f"column {column}: {error}")
+                results.append(read(None))
+        return results
+
+    def names(self, column: str) -> list[str]:
+        values = self.columns[column]
+        with suppress(TypeError):
+            names = list(map(str.strip, values))
+            if max(map(len, names)) <= limits.NAME_CHARS:
+                return names
+        return [""] * self.size if values.count(None) == self.size else self.each(column, name_of)
+
+    def numbers(self, column: str) -> Array:
+        if column not in self._numbers:
+            self._numbers[column] = self._read_numbers(column)
+        return self._numbers[column]
+
+    def moments(self, column: str) -> list[datetime | None]:
+        if column not in self._moments:
+            self._moments[column] = self._read_moments(column)
+        return self._moments[column]
+
+    def accepted(self) -> Array:
+        accepted = np.ones(self.size, bool)
+        if self.problems:
+            accepted[[*self.problems]] = False
+        return accepted
+
+    def ids(self) -> list[str]:
+        """An id of several columns is missing only if they all are."""
+        if self._ids is None:
+            self._ids = join_columns([self.names(column) for column in as_list(self.config.input.id)], any)
+        return self._ids
+
+    def labels(self, known: Iterable[str] = ()) -> list[str]:
+        """A label that differs from a class only in letter case is that class, unless input.labels lists both."""
+        labels, allowed = self.names(self.config.input.label), self.config.input.labels
+        classes = {"", *map(str, allowed or known)}
+        if classes.issuperset(labels):
+            return labels
+        spelling = {name.casefold(): name for name in sorted(classes)}
+        for index, label in enumerate(labels):
+            if label in classes or index in self.problems:
+                continue
+            if allowed and label.casefold() not in spelling:
+                self.reject(index, f"label {describe(label)} is not one of {', '.join(map(str, allowed[:20]))}")
+            else:
+                labels[index] = spelling.setdefault(label.casefold(), label)
+        return labels
+
+    def _read_numbers(self, column: str) -> Array:
+        with suppress(TypeError, ValueError, OverflowError):
+            numbers = np.fromiter(map(float, self.columns[column]), float, self.size)
+            if not (np.abs(numbers) > limits.NUMBER).any():
+                return numbers
+        return np.array(self.each(column, number_of), float)
+
+    def _read_moments(self, column: str) -> list[datetime | None]:
+        settings, values = self.config.input, self.columns[column]
+        with suppress(TypeError, ValueError):
+            # Without its dashes, an ISO date cannot be told from seconds since the epoch.
+            if not settings.date_format and not any(map(str.isdigit, values)):
+                moments = list(map(datetime.fromisoformat, values))
+                if not (settings.time_zone and any(map(attrgetter("tzinfo"), moments))):
+                    return [*moments]
+        return self.each(column, lambda value: moment_of(value, settings))
+
+
+def _pick(objects: Sequence[Mapping[Any, Any]], column: str, config: Config) -> list[Any]:
+    if column != WHOLE_RECORD:
+        return [look_up(record, column) for record in objects]
+    named = set(config.columns)
+    return [{key: value for key, value in record.items() if key not in named} for record in objects]

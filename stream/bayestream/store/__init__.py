@@ -1,0 +1,1 @@
+"""A model in Redis. The store moves tables, and knows no kind of model."""

@@ -1,0 +1,170 @@
+-- Applies changes (see changes.py) in two steps. Redis never rolls back, so `plan` only reads and
+-- checks, and `perform` only writes.
+
+local CHUNK = 3000 -- unpack() fails near 8,000 values
+local ROUNDING = 1e-9 -- as in models/sparse.py
+
+local function refuse(reason)
+  error({err = reason})
+end
+
+-- A cell of a model that forgets is "count@time".
+local function number_in(stored, key, now, half_life)
+  local count, time = string.match(stored, '^(.+)@(.+)$')
+  count, time = tonumber(count or stored), tonumber(time or now or 0)
+  if not (count and time) then
+    refuse('ERR ' .. key .. ' holds a value that is not a number. Mend it, or run bayestream import or reset.')
+  end
+  if not now then return count end
+  local latest = math.max(now, time)
+  return count * 0.5 ^ ((latest - time) / half_life), latest
+end
+
+local function read(key, cells)
+  if #cells <= CHUNK then return redis.call('HMGET', key, unpack(cells)) end
+  local stored = {}
+  for first = 1, #cells, CHUNK do
+    local chunk = redis.call('HMGET', key, unpack(cells, first, math.min(first + CHUNK - 1, #cells)))
+    for i = 1, #chunk do stored[first + i - 1] = chunk[i] end
+  end
+  return stored
+end
+
+local function dated(count, time)
+  return string.format('%.17g@%.17g', count, time)
+end
+
+-- Each merge returns the cells' new values, with false for a cell that goes.
+local merges = {}
+
+function merges.add(key, cells, values, as_of, half_life)
+  local stored, now, tonumber = read(key, cells), as_of[1], tonumber
+  for i = 1, #cells do
+    local old, amount, time = stored[i], values[i], now
+    if not old then
+      old = 0
+    elseif now then
+      old, time = number_in(old, key, now, half_life)
+      amount = amount * 0.5 ^ ((time - now) / half_life)
+    else
+      old = tonumber(old) or number_in(old, key)
+    end
+    local new = old + amount
+    stored[i] = new > ROUNDING * old and (now and dated(new, time) or new)
+  end
+  return stored
+end
+
+function merges.sum(key, cells, values)
+  local stored = read(key, cells)
+  for i = 1, #cells do
+    stored[i] = values[i] + (stored[i] and (tonumber(stored[i]) or number_in(stored[i], key)) or 0)
+  end
+  return stored
+end
+
+function merges.set(key, _, values, as_of)
+  redis.call('HLEN', key) -- fails if the key is not a hash
+  for i = 1, #as_of do
+    if as_of[i] == as_of[i] then values[i] = dated(values[i], as_of[i]) end
+  end
+  return values
+end
+
+function merges.remove(key, cells)
+  local stored = read(key, cells)
+  for i = 1, #cells do stored[i] = false end
+  return stored
+end
+
+-- As _merged in models/likelihoods/gaussian.py.
+function merges.moments(key, cells, values, as_of, half_life)
+  local stored, now = read(key, cells), as_of[1]
+  local n, time = number_in(stored[1] or '0', key, now, half_life)
+  local mean, m2 = number_in(stored[2] or '0', key), number_in(stored[3] or '0', key, now, half_life)
+  local weight = now and 0.5 ^ ((time - now) / half_life) or 1
+  for i = 1, #values, 3 do
+    local more, gap = values[i] * weight, values[i + 1] - mean
+    local total = n + more
+    if total <= ROUNDING * n then
+      n, mean, m2 = 0, 0, 0
+    else
+      local spread = m2 + values[i + 2] * weight + gap * gap * (n * more / total)
+      n, mean, m2 = total, mean + gap * (more / total), spread > 1e-13 * m2 and spread or 0
+    end
+  end
+  if n == 0 then return {false, false, false} end
+  return {now and dated(n, time) or n, mean, now and dated(m2, time) or m2}
+end
+
+function merges.softmax(key, cells, log_priors, _, _, evidence)
+  redis.call('HLEN', key)
+  local chances, best, total = {}, -math.huge, 0
+  for i = 1, #cells do best = math.max(best, log_priors[i] + evidence[i]) end
+  for i = 1, #cells do
+    chances[i] = best > -math.huge and math.exp(log_priors[i] + evidence[i] - best) or 0
+    total = total + chances[i]
+  end
+  for i = 1, #cells do chances[i] = total > 0 and chances[i] / total or 0 end
+  return chances
+end
+
+local function check_patches(key, patches)
+  redis.call('STRLEN', key)
+  for _, patch in ipairs(patches) do
+    local start, expected = patch[1], patch[3]
+    if #expected > 0 and redis.call('GETRANGE', key, start, start + #expected - 1) ~= expected then
+      refuse('STALE another worker changed the same record')
+    end
+  end
+end
+
+local function plan(prefix, changes, half_life)
+  local results = {}
+  for number, change in ipairs(changes) do
+    local key, merge = prefix .. change[1], change[2]
+    if merge == 'patch' then check_patches(key, change[6]) end
+    results[number] = merges[merge] and merges[merge](key, change[3], change[4], change[5], half_life, results[number - 1]) or {}
+  end
+  return results
+end
+
+local function in_chunks(command, key, arguments)
+  for first = 1, #arguments, 2 * CHUNK do
+    redis.call(command, key, unpack(arguments, first, math.min(first + 2 * CHUNK - 1, #arguments)))
+  end
+end
+
+-- `tables` is a hash of each table's name -> "hash" or "page".
+local function perform(prefix, tables, changes, results, page_bytes)
+  local kept, gone = {}, {}
+  for number, change in ipairs(changes) do
+    local name, merge = change[1], change[2]
+    local key = prefix .. name
+    if merge == 'drop' then
+      redis.call('UNLINK', key)
+      gone[#gone + 1] = name
+    elseif merge == 'patch' then
+      -- A string that grows bit by bit ends up with twice the memory it needs.
+      if redis.call('EXISTS', key) == 0 then redis.call('SETRANGE', key, page_bytes - 1, '\0') end
+      for _, patch in ipairs(change[6]) do redis.call('SETRANGE', key, patch[1], patch[2]) end
+    else
+      local cells, values, written, removed, size = change[3], results[number], {}, {}, 0
+      for i = 1, #cells do
+        if values[i] then
+          written[size + 1], written[size + 2], size = cells[i], values[i], size + 2
+        else
+          removed[#removed + 1] = cells[i]
+        end
+      end
+      in_chunks('HSET', key, written)
+      in_chunks('HDEL', key, removed)
+    end
+    if merge ~= 'drop' then
+      kept[#kept + 1] = name
+      kept[#kept + 1] = merge == 'patch' and 'page' or 'hash'
+    end
+  end
+  in_chunks('HDEL', tables, gone)
+  in_chunks('HSET', tables, kept)
+end

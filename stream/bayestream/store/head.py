@@ -1,0 +1,87 @@
+"""What Redis says about a model apart from its tables: what it is, and how far it has read."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from bayestream.config import Config
+from bayestream.errors import BayestreamError
+
+FORMAT = 1
+Stream = Literal["events", "labels"]
+OFFSET_HASHES: dict[Stream, str] = {"events": "offsets", "labels": "label-offsets"}
+
+
+class Partition(NamedTuple):
+    stream: Stream
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.stream}:{self.number}"
+
+
+class Meta(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    kind: str
+    config: str
+    meaning: str
+    fingerprint: str
+    # New at each reset and import.
+    epoch: str
+    # Outlives them. The consumer group's offsets carry it, to show whose they are.
+    identity: str
+    cluster_id: str
+    events_topic_id: str
+    labels_topic_id: str = ""
+    feed_end: int = 0
+    feed_stamp: str = ""
+    saved_at: int = 0
+    swapping: str = ""
+
+    def topic_id(self, stream: Stream) -> str:
+        return self.events_topic_id if stream == "events" else self.labels_topic_id
+
+    def stored_config(self) -> Config:
+        return msgspec.json.decode(self.config, type=Config)
+
+    def differences(self, config: Config) -> list[str]:
+        """The settings in which `config` gives the counts another meaning."""
+        stored, now = msgspec.json.decode(self.meaning), msgspec.json.decode(describe_config(config)["meaning"])
+        return sorted(key for key in stored | now if stored.get(key) != now.get(key))
+
+
+class Head(msgspec.Struct):
+    meta: Meta
+    # These are keyed by str(Partition). The next offset that the tables do not include:
+    offsets: dict[str, int]
+    # The same when the epoch began.
+    starts: dict[str, int] = {}
+    # In the rejected topic: the partition's rejects that the tables do not include lie at or after this.
+    marks: dict[str, int] = {}
+
+
+def describe_config(config: Config) -> dict[str, Any]:
+    meaning = msgspec.json.encode(config.meaning(), order="sorted")
+    return {
+        "kind": config.kind,
+        "config": msgspec.json.encode(config).decode(),
+        "meaning": meaning.decode(),
+        "fingerprint": hashlib.sha256(meaning).hexdigest()[:16],
+    }
+
+
+def require_known_format(version: object, what: str) -> None:
+    if str(version) != str(FORMAT):
+        raise BayestreamError(
+            f"{what} has format {version}, and this release reads format {FORMAT}. Upgrade bayestream."
+        )
+
+
+def read_meta(stored: Mapping[str, str], name: str) -> Meta:
+    require_known_format(stored.get("format"), f"the model {name} in Redis")
+    try:
+        return msgspec.convert(stored, Meta, strict=False)
+    except msgspec.ValidationError as error:
+        raise BayestreamError(f"the meta of {name} in Redis is damaged ({error}). Delete it, then import or reset.") from None

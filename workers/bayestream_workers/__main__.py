@@ -1,0 +1,4 @@
+from bayestream_workers.cli import main
+
+if __name__ == "__main__":
+    main()

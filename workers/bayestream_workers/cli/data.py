@@ -1,0 +1,120 @@
+"""Commands that write to a model's input topics."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bayestream.errors import BayestreamError, ConfigError
+from bayestream_workers.cli import options
+from bayestream_workers.cli.options import Kafka, Model, Redis, confirm, emit, split_columns
+from bayestream_workers.terminal import progress, say
+
+if TYPE_CHECKING:
+    from bayestream.config import Config
+    from bayestream.outgoing import Outgoing
+
+SKIPS_SHOWN = 20
+
+
+class Skips:
+    """Reports the records that a file reader leaves out."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, reason: str) -> None:
+        self.count += 1
+        if self.count <= SKIPS_SHOWN:
+            say(f"left out: {reason}")
+
+
+def send(
+    model: Model,
+    paths: options.Paths,
+    label: options.Label = None,
+    label_from_folder: options.LabelFromFolder = False,
+    learn_only: Annotated[bool, typer.Option("--learn-only", help="Publish no predictions: for loading history.")] = False,
+    yes: options.Yes = False,
+    format_: options.Format = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    columns: options.Columns = "",
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Send files to the model's input topic."""
+    from bayestream.client import Client
+    from bayestream.files import FileReader, Options
+    from bayestream.files.sources import require_paths
+    from bayestream_workers.supervisor import StopSignal
+
+    client, skips, seen = Client(model, kafka, redis), Skips(), Counter[str]()
+    config, topic = client.config, client.config.events_topic
+    reader = FileReader(config, Options(label, label_from_folder, learn_only, format_, encoding, decimal, split_columns(columns)), skips)
+    require_paths(paths)
+    _require_allowed(config, label)
+    if topic != f"{config.name}.events":
+        if Path("-") in paths and not yes:
+            raise ConfigError(f"{topic} is not the model's own topic. Add --yes to write standard input to it.")
+        confirm(f"{topic} is not the model's own topic, and others may read it. Write to it?", yes)
+
+    # Standard input may wait for ever, so there Ctrl-C has to interrupt.
+    should_stop = (lambda: False) if Path("-") in paths else StopSignal()
+    try:
+        with progress(f"Sending to {topic}") as advance, client:
+            client.send_all(_counted(reader.read(paths), seen, advance, should_stop))
+    except (BayestreamError, KeyboardInterrupt) as error:
+        with suppress(BayestreamError):
+            client.close()
+        sent = f"Sent {client.sent:,} records to {topic}, and {client.failed:,} others failed"
+        if not client.failed:
+            sent = f"The first {client.sent:,} records were sent to {topic}" if client.sent else "Nothing was sent"
+        cause = str(error).rstrip(".") or f"interrupted in {reader.source_name}"
+        raise (ConfigError if isinstance(error, ConfigError) else BayestreamError)(f"{cause}. {sent}.") from None
+    emit(f"sent {client.sent:,} records to {topic}")
+    if seen["without id"] and config.has_ledger:
+        say(f"{seen['without id']:,} have no id (see input.id), so they would be learned again if sent again")
+    if skips.count:
+        raise BayestreamError(f"{skips.count:,} records were left out. All the others were sent.")
+
+
+def label(
+    model: Model,
+    id_: Annotated[str, typer.Argument(metavar="ID", help="As in the record's prediction.")],
+    label: Annotated[str | None, typer.Argument(help="The right label.")] = None,
+    forget: Annotated[bool, typer.Option("--forget", help="Take the record's label back.")] = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Label a record that was sent earlier, correct its label, or take it back."""
+    from bayestream.client import Client
+
+    if forget == bool(label and label.strip()):
+        raise ConfigError("give a label or --forget.")
+    with Client(model, kafka, redis) as client:
+        _require_allowed(client.config, label)
+        client.label(id_, label)
+    emit(f"sent to {client.config.labels_topic}")
+
+
+def _require_allowed(config: "Config", label: str | None) -> None:
+    allowed = list(map(str, config.input.labels or ()))
+    if label and allowed and label.strip().casefold() not in map(str.casefold, allowed):
+        raise ConfigError(f"{config.name} takes only the labels {', '.join(allowed)}.")
+
+
+def _counted(
+    messages: Iterable["Outgoing"], seen: Counter[str], advance: Callable[[int], None], should_stop: Callable[[], bool]
+) -> Iterator["Outgoing"]:
+    for number, message in enumerate(messages, 1):
+        if should_stop():
+            raise KeyboardInterrupt
+        yield message
+        if not message.id:
+            seen["without id"] += 1
+        if number % 100 == 0:
+            advance(100)

@@ -1,0 +1,111 @@
+"""Commands that look at a running model."""
+
+import sys
+import time
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bayestream.errors import BayestreamError
+from bayestream_workers.cli import options
+from bayestream_workers.cli.data import Skips
+from bayestream_workers.cli.options import Json, Kafka, Model, Redis, emit, emit_json, model_name
+
+CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def tail(
+    model: Model,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest.")] = False,
+    count: Annotated[int | None, typer.Option(min=0, help="Stop after this many.")] = None,
+    rejected: Annotated[bool, typer.Option("--rejected", help="Show the rejected records.")] = False,
+    as_json: Json = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Follow the predictions, a line each."""
+    from bayestream.client import Client
+    from bayestream_workers.cli.views import prediction_line, reject_line
+
+    with Client(model, kafka, redis) as client, suppress(KeyboardInterrupt):
+        for message in islice((client.rejects if rejected else client.predictions)(from_start), count):
+            if as_json:
+                emit_json(message)
+            else:
+                emit((reject_line if rejected else prediction_line)(message))
+
+
+def state(
+    model: Model,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
+    as_json: Json = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Show the model as it stands in Redis."""
+    from bayestream.monitor import Monitor
+    from bayestream.servers import Servers
+    from bayestream_workers.cli.views import state_lines
+
+    name = model_name(model)
+    with closing(Monitor(Servers.from_environment(kafka, redis))) as monitor, suppress(KeyboardInterrupt):
+        while True:
+            found = monitor.state(name)
+            if as_json:
+                emit_json(found)
+            else:
+                emit(CLEAR_SCREEN * (watch and sys.stdout.isatty()) + "\n".join(state_lines(found)))
+            if not watch:
+                return
+            time.sleep(1)
+
+
+def explain(
+    model: Model,
+    path: Annotated[Path, typer.Argument(help="A mail, or a file of records. - is standard input.")],
+    top: Annotated[int, typer.Option(min=0, help="Pieces of evidence to list one by one. 0 is all.")] = 20,
+    as_json: Json = False,
+    format_: options.Format = None,
+    encoding: options.Encoding = "utf-8",
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Show the posterior after each piece of evidence, by the live model. Learns nothing."""
+    from bayestream.files import FileReader, Options
+    from bayestream.files.sources import require_paths
+    from bayestream.live import LiveModel
+    from bayestream.servers import Servers
+    from bayestream.store.connection import Connection
+    from bayestream.store.model_store import ModelStore
+    from bayestream_workers.cli.views import explanation_lines
+
+    require_paths([path])
+    with closing(Connection(Servers.from_environment(kafka, redis))) as connection:
+        live = LiveModel(ModelStore(connection, model_name(model)))
+    explained = None
+    for message in FileReader(live.engine.config, Options(format=format_, encoding=encoding), Skips()).read([path]):
+        explained = live.explain(message)
+        if as_json:
+            emit_json(explained)
+        else:
+            emit("\n".join([*explanation_lines(explained, top), ""]))
+    if explained is None:
+        raise BayestreamError(f"{path} holds no record.")
+
+
+def dashboard(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8400,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs $BAYESTREAM_DASHBOARD_TOKEN.")] = "127.0.0.1",
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Serve the live dashboard, its JSON and Prometheus's /metrics."""
+    import os
+
+    from bayestream.servers import Servers
+    from bayestream_workers.dashboard.server import serve
+
+    serve(Servers.from_environment(kafka, redis), host, port, os.environ.get("BAYESTREAM_DASHBOARD_TOKEN"))

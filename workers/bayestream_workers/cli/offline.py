@@ -1,0 +1,133 @@
+"""Commands that need no servers."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+
+import typer
+
+from bayestream.errors import BayestreamError, ConfigError
+from bayestream_workers.cli import options
+from bayestream_workers.cli.data import Skips
+from bayestream_workers.cli.options import Model, emit, emit_json, split_columns
+from bayestream_workers.terminal import progress, say
+
+if TYPE_CHECKING:
+    from bayestream.engine import Outcome
+    from bayestream.formats import Messages
+
+ERRORS_KEPT = 10_000
+
+
+def init(
+    name: Annotated[str | None, typer.Argument(help="A shipped model, or with --from the new model's name.")] = None,
+    sample: Annotated[Path | None, typer.Option("--from", help="Draft a config for this file.")] = None,
+    label: Annotated[str | None, typer.Option(help="With --from: the column to predict.")] = None,
+    format_: options.Format = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    columns: options.Columns = "",
+) -> None:
+    """Print a shipped config, or one drafted from a sample file."""
+    from bayestream.config_file import shipped_config, shipped_configs
+
+    if sample is not None:
+        from bayestream.drafting import draft_config
+        from bayestream.files import Options
+
+        reading = Options(format=format_, encoding=encoding, decimal=decimal, columns=split_columns(columns))
+        emit(draft_config(sample, label, name, reading, Skips()).rstrip())
+    elif name is not None:
+        emit(shipped_config(name).rstrip())
+    else:
+        raise ConfigError(f"name a shipped model ({', '.join(shipped_configs())}), or give --from FILE --label COLUMN.")
+
+
+class Observer:
+    """Writes the predictions, and keeps those that were wrong."""
+
+    def __init__(self, file: BinaryIO | None, keeps_errors: bool) -> None:
+        self.file = file
+        self.errors: list[dict[str, Any]] | None = [] if keeps_errors else None
+
+    def __call__(self, outcome: "Outcome", messages: "Messages") -> None:
+        import msgspec
+
+        if self.file:
+            self.file.write(msgspec.json.Encoder().encode_lines(outcome.predictions))
+        for index, said in zip(outcome.predicted, outcome.predictions, strict=True):
+            if self.errors is not None and len(self.errors) < ERRORS_KEPT and said.label not in (None, said.prediction):
+                start = " ".join((messages.values[index] or b"")[:100].decode(errors="replace").split())
+                self.errors.append(msgspec.to_builtins(said) | {"start": start})
+
+
+def evaluate(
+    model: Model,
+    paths: options.Paths,
+    test: Annotated[list[Path] | None, typer.Option(help="Learn PATHS, then score this.")] = None,
+    folds: Annotated[int | None, typer.Option(min=2, help="Cross-validate over stratified folds.")] = None,
+    holdout: Annotated[float | None, typer.Option(help="Score this fraction, chosen at random.")] = None,
+    seed: Annotated[int | None, typer.Option(help="For --holdout. With --folds it shuffles.")] = None,
+    predictions: Annotated[Path | None, typer.Option(help="Write what the service would publish.")] = None,
+    show_errors: Annotated[bool, typer.Option("--show-errors", help="List the misfiled records.")] = False,
+    plot: Annotated[Path | None, typer.Option(help="Draw to this PNG file.")] = None,
+    as_json: options.Json = False,
+    label: options.Label = None,
+    label_from_folder: options.LabelFromFolder = False,
+    format_: options.Format = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    columns: options.Columns = "",
+) -> None:
+    """Measure a model on files, with no servers. By default each record is scored and then learned."""
+    from bayestream.config_file import load_config
+    from bayestream.evaluation import Evaluation, random_holdout, stratified_folds
+    from bayestream.files import FileReader, Options
+    from bayestream.files.sources import require_paths
+    from bayestream_workers.cli.views import report_lines
+
+    if sum(choice is not None for choice in (test, folds, holdout)) > 1:
+        raise ConfigError("choose one of --test, --folds and --holdout.")
+    if holdout is not None and not 0 < holdout < 1:
+        raise ConfigError("--holdout is a fraction between 0 and 1.")
+    config, skips, inputs = load_config(model), Skips(), [*paths, *(test or ())]
+    require_paths(inputs)
+    for output in filter(None, (predictions, plot)):
+        if output.exists() and any(path.exists() and output.samefile(path) for path in [*inputs, Path(model)]):
+            raise ConfigError(f"{output} is also an input, and would be overwritten.")
+    reader = FileReader(config, Options(label, label_from_folder, False, format_, encoding, decimal, split_columns(columns)), skips)
+    with ExitStack() as stack:
+        observer = Observer(stack.enter_context(predictions.open("wb")) if predictions else None, show_errors)
+        advance = stack.enter_context(progress(f"Evaluating {config.name}"))
+        evaluation = Evaluation(config, observer if predictions or show_errors else None, advance)
+        messages = reader.read(paths)
+        if plot:
+            from bayestream_workers.cli.plots import Plotter
+
+            plotter = Plotter(config)
+            messages = plotter.sample(messages)
+        if test:
+            evaluation.hold_out(messages, reader.read(test))
+        elif folds:
+            everything = list(messages)
+            evaluation.split(everything, stratified_folds(config, everything, folds, seed), range(folds))
+        elif holdout:
+            everything = list(messages)
+            evaluation.split(everything, random_holdout(len(everything), holdout, seed), [1])
+        else:
+            evaluation.predict_then_learn(messages)
+
+    report = evaluation.report()
+    report["rejected"] += skips.count
+    if show_errors:
+        report["misfiled"] = observer.errors
+    if as_json:
+        emit_json(report)
+    else:
+        emit("\n".join(report_lines(report)))
+    if not report["records"]:
+        raise BayestreamError(f"no record could be read. {next(iter(evaluation.reasons), '')}".strip())
+    if not report["scored"]:
+        say(f"no record has a label: see the column {config.input.label}, --label and --label-from-folder")
+    elif plot:
+        plotter.draw(evaluation, plot)

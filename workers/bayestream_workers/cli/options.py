@@ -1,0 +1,85 @@
+"""Arguments and options that several commands share."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bayestream.errors import ConfigError
+
+if TYPE_CHECKING:
+    from bayestream.deployment import Deployment
+
+
+def _complete_model(incomplete: str) -> list[str]:
+    from bayestream.config_file import shipped_configs
+
+    return [name for name in [*shipped_configs(), *map(str, Path().glob("*.toml"))] if name.startswith(incomplete)]
+
+
+MODEL_HELP = "A TOML file, or the name of a shipped model."
+Model = Annotated[str, typer.Argument(help=MODEL_HELP, autocompletion=_complete_model)]
+Models = Annotated[list[str], typer.Argument(help=MODEL_HELP, autocompletion=_complete_model)]
+Paths = Annotated[list[Path], typer.Argument(help="Files, folders or archives. - is standard input.")]
+Kafka = Annotated[str | None, typer.Option(help="HOST:PORT. Default: $BAYESTREAM_KAFKA, else localhost:9092.")]
+Redis = Annotated[str | None, typer.Option(help="Its URL. Default: $BAYESTREAM_REDIS, else redis://localhost:6379.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Label = Annotated[str | None, typer.Option(help="Give every record this label.")]
+LabelFromFolder = Annotated[bool, typer.Option("--label-from-folder", help="Label each file by its folder.")]
+Format = Annotated[str | None, typer.Option("--format", help="csv, jsonl, mbox, lines and so on. Default: by file name.")]
+Encoding = Annotated[str, typer.Option(help="Of text files.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
+Columns = Annotated[str, typer.Option(help="Names, with commas between, for a table with no header.", show_default=False)]
+
+
+@contextmanager
+def deployed(model: str, kafka: str | None, redis: str | None) -> Iterator["Deployment"]:
+    from bayestream.config_file import load_config
+    from bayestream.deployment import Deployment
+    from bayestream.servers import Servers
+
+    with closing(Deployment(load_config(model), Servers.from_environment(kafka, redis), model)) as deployment:
+        yield deployment
+
+
+def model_name(model: str) -> str:
+    """For commands that need only Redis, where a model's own name will also do."""
+    from bayestream.config_file import load_config
+
+    return load_config(model).name if Path(model).is_file() or "/" in model or model.endswith(".toml") else model
+
+
+def split_columns(columns: str) -> list[str]:
+    return [name.strip() for name in columns.split(",")] if columns else []
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    try:
+        is_confirmed = typer.confirm(question, err=True)
+    except typer.Abort:
+        raise ConfigError("no answer, so nothing was changed. Add --yes to go ahead unasked.") from None
+    if not is_confirmed:
+        raise typer.Exit(1)
+
+
+def emit(text: str) -> None:
+    """Prints a result. A reader that has gone away, as `head` does, is no failure."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit from None
+
+
+def emit_json(value: Any) -> None:
+    """Escaped to ASCII if it holds anything that a terminal might act on."""
+    text = json.dumps(value, ensure_ascii=False)
+    emit(text if text.isprintable() else json.dumps(value))

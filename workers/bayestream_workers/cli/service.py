@@ -1,0 +1,101 @@
+"""Commands that run the service or replace its model."""
+
+from contextlib import closing
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bayestream.errors import BayestreamError, ConfigError
+from bayestream_workers.cli.options import Kafka, Model, Models, Redis, Yes, confirm, deployed, emit, model_name
+from bayestream_workers.terminal import say, start_logging
+
+
+class Start(StrEnum):
+    earliest = "earliest"
+    latest = "latest"
+
+
+def run(
+    models: Models,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes for each model.")] = 1,
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once all input is published and checkpointed.")] = False,
+    log_json: Annotated[bool, typer.Option("--log-json", envvar="BAYESTREAM_LOG_JSON", help="Log JSON lines.")] = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Run the service: score, publish and learn each record. Creates missing topics."""
+    from bayestream.config_file import load_config
+    from bayestream.servers import Servers
+    from bayestream_workers.job import jobs_for
+    from bayestream_workers.supervisor import StopSignal, supervise
+
+    stop = StopSignal()
+    start_logging(as_json=log_json)
+    configs, servers = [load_config(model) for model in models], Servers.from_environment(kafka, redis)
+    if len({config.name for config in configs}) < len(configs):
+        raise ConfigError("two of these models have the same name.")
+    jobs = [job for config, model in zip(configs, models, strict=True) for job in jobs_for(config, servers, model, workers, until_idle, log_json)]
+    if not supervise(jobs, stop):
+        raise typer.Exit(1)
+
+
+def export(model: Model, file: Annotated[Path, typer.Argument(help="The file to write.")], kafka: Kafka = None, redis: Redis = None) -> None:
+    """Back the model up to a file. Workers may keep running."""
+    with deployed(model, kafka, redis) as deployment:
+        deployment.export(file)
+    say(f"exported {deployment.config.name} to {file}")
+
+
+def import_(
+    model: Model,
+    file: Annotated[Path, typer.Argument(help="A file that export wrote.", exists=True, dir_okay=False)],
+    start: Annotated[Start | None, typer.Option(help="Where to go on from. Default: the export's own offsets.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Replace the model with an export. Running workers follow."""
+    with deployed(model, kafka, redis) as deployment:
+        deployment.restore(file, start.value if start else None)
+    say(f"imported {file} as {deployment.config.name}")
+
+
+def reset(
+    model: Model,
+    relearn: Annotated[bool, typer.Option("--relearn", help="Learn again from the oldest record in Kafka.")] = False,
+    yes: Yes = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Empty the model. Running workers follow."""
+    with deployed(model, kafka, redis) as deployment:
+        name = deployment.config.name
+        confirm(f"Erase all that {name} has learned, in Redis at {deployment.broker.servers.redis_address}?", yes)
+        deployment.reset(relearn)
+    say(f"{name} is empty, and learns from {'the oldest record' if relearn else 'now'} on")
+
+
+def health(
+    models: Models,
+    seconds: Annotated[int, typer.Option(min=2, help="How long a worker may go without finishing a round.")] = 30,
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
+    """Fail unless each model has workers on this host, and none of them is stuck."""
+    import socket
+
+    from bayestream.monitor import Monitor
+    from bayestream.servers import Servers
+    from bayestream_workers.job import is_running
+
+    with closing(Monitor(Servers.from_environment(kafka, redis))) as monitor:
+        for name in map(model_name, models):
+            places = ((worker.rpartition(":"), age) for worker, age in monitor.worker_ages(name).items())
+            ages = {pid: age for (host, _, pid), age in places if host == socket.gethostname() and is_running(int(pid))}
+            if not ages:
+                raise BayestreamError(f"no worker of {name} is serving on this host. See the log of `bayestream run`.")
+            if max(ages.values()) > seconds:
+                raise BayestreamError(f"a worker of {name} has been stuck for {max(ages.values())} s. See its log.")
+    emit("healthy")

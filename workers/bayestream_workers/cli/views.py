@@ -1,0 +1,138 @@
+"""Results as lines of text. Everything passes through `printable`, and nothing is read as markup."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.cells import cell_len, set_cell_size
+
+from bayestream_workers.terminal import printable
+
+BAR = 24
+WIDEST = 44
+CLASSES_SHOWN = 40
+
+
+def bar(share: float, width: int = BAR) -> str:
+    eighths = round(max(0.0, min(share, 1.0)) * width * 8)
+    return ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()).ljust(width)
+
+
+def shorten(text: str, width: int = WIDEST) -> str:
+    text = printable(text)
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: Sequence[int] = ()) -> Iterator[str]:
+    """The columns in `numbers` are aligned right."""
+    cells = [[shorten(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    yield ""
+    for row in cells:
+        padded = (cell.rjust(width) if at in numbers else set_cell_size(cell, width) for at, (cell, width) in enumerate(zip(row, widths, strict=True)))
+        yield "  ".join(padded).rstrip()
+
+
+def figure(value: float | None, form: str = ".4f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def belief(posterior: Mapping[str, float], most: int = 3) -> str:
+    return "  ".join(f"{shorten(label, 24)} {chance:.6f}" for label, chance in list(posterior.items())[:most])
+
+
+def _spelled(answer: Any) -> str:
+    return shorten(" ".join(answer), 100) if isinstance(answer, list) else shorten(answer)
+
+
+def prediction_line(message: Mapping[str, Any]) -> str:
+    said, label = message["prediction"], message.get("label")
+    parts = [shorten(str(message["id"]), 40)]
+    if "outcome" in message:
+        parts.append(f"{shorten(message['sequence'], 24)}: {shorten(message['outcome'], 24)}")
+    parts.append("-> " + (_spelled(said) if said is not None else "unsure" if message["posterior"] else "no prediction yet"))
+    if isinstance(message["posterior"], dict) and message["posterior"]:
+        parts.append(f"[{belief(message['posterior'])}]")
+    if message.get("running"):
+        parts.append(f"{shorten(message['sequence'], 24)} so far [{belief(message['running'], 2)}]")
+    if label is not None:
+        parts.append("right" if label == said else f"was {_spelled(label)}")
+    return "  ".join(parts)
+
+
+def reject_line(message: Mapping[str, Any]) -> str:
+    source = message["source"]
+    place = f"{message['topic']} {source['partition']}-{source['offset']}"
+    return f"{printable(place)}  {shorten(message['reason'], 200)}  | {shorten(message['value'] or '', 60)}"
+
+
+def state_lines(state: Mapping[str, Any]) -> Iterator[str]:
+    metrics, lag, age = state["metrics"], state["lag"], state["checkpoint_age"]
+    yield f"{state['name']} ({state['kind']}): {state['records']:,} records, {state['rejected']:,} rejected, {state['cells']:,} cells"
+    yield (
+        f"{len(state['workers'])} live worker(s), lag {'unknown' if lag is None else format(sum(lag.values()), ',')}, "
+        f"last checkpoint {'never' if age is None else f'{age} s ago'}"
+    )
+    if metrics["scored"]:
+        yield (
+            f"accuracy {figure(metrics['accuracy'])} (recent {figure(metrics['recent_accuracy'])}), "
+            f"log loss {figure(metrics['log_loss'])} (recent {figure(metrics['recent_log_loss'])})"
+            + (f", F1 {figure(metrics['f1'])}" if "f1" in metrics else "")
+        )
+    if state["kind"] == "classifier":
+        yield (
+            f"{metrics['repeats']:,} repeats, {metrics['late_labels']:,} late labels ({state['waiting_labels']:,} waiting), "
+            f"{metrics['drift_alarms']:,} drift alarms"
+        )
+    if shares := list(state["shares"].items()):
+        largest = shares[0][1]["share"]
+        rows = [
+            [label, f"{state['classes'][label]:,}", f"{own['share']:.1%}", f"{own['low']:.1%} to {own['high']:.1%}", bar(own["share"] / largest)]
+            for label, own in shares[:CLASSES_SHOWN]
+        ]
+        yield from table(["class", "records", "share", "95 % interval", ""], rows, (1, 2, 3))
+        yield from [f"and {len(shares) - CLASSES_SHOWN} more"] if len(shares) > CLASSES_SHOWN else []
+    if state["fields"]:
+        rows = [
+            [name, own["likelihood"], f"{own['weight']:.2f}", f"{own['cells']:,}", figure(own["missing_rate"], ".1%"), figure(own["unseen_rate"], ".1%")]
+            for name, own in state["fields"].items()
+        ]
+        yield from table(["field", "likelihood", "weight", "cells", "missing", "never seen"], rows, (2, 3, 4, 5))
+    if state["posteriors"]:
+        rows = [
+            [sequence if not place else "", label, f"{chance:.6f}", bar(chance)]
+            for sequence, posterior in state["posteriors"].items()
+            for place, (label, chance) in enumerate(list(posterior.items())[:3])
+        ]
+        yield from table([f"sequence (of {state['live_sequences']:,})", "belief", "probability", ""], rows, (2,))
+
+
+def explanation_lines(explained: Mapping[str, Any], most: int) -> Iterator[str]:
+    yield prediction_line(explained | {"id": explained["id"] or "record"})  # type: ignore[operator]
+    steps = explained.get("steps")
+    if not steps or not explained["posterior"]:
+        return
+    if most and len(steps) > most + 2:
+        rest = {"field": "", "token": f"({len(steps) - most - 1} weaker pieces)", "strength": sum(step["strength"] for step in steps[most + 1 :])}
+        steps = [*steps[: most + 1], steps[-1] | rest]
+    labels = list(explained["posterior"])[:2]
+    rows = [
+        [step["field"], step["token"], f"{step['strength']:+.2f}" if step["strength"] else "", *(figure(step["posterior"].get(label), ".6f") for label in labels), bar(step["posterior"].get(labels[0], 0))]
+        for step in steps
+    ]
+    yield from table(["field", "evidence", "log odds", *labels, ""], rows, range(2, 3 + len(labels)))
+
+
+def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in report.items():
+        if not isinstance(value, dict | list):
+            yield f"{key.replace('_', ' '):18} {format(value, ',') if isinstance(value, int) else figure(value, '.6f')}"
+    confusion = report.get("confusion", {})
+    wrong = [(count, truth, said) for truth, row in confusion.items() for said, count in row.items() if said != truth or not said]
+    if wrong:
+        rows = [[truth or "(new class)", said or "(no prediction)", f"{count:,}"] for count, truth, said in sorted(wrong, reverse=True)[:10]]
+        yield from table(["true label", "misfiled as", "records"], rows, (2,))
+    for reason, count in report.get("reject_reasons", {}).items():
+        yield f"rejected {count:,}: {shorten(reason, 200)}"
+    for number, message in enumerate(report.get("misfiled", ())):
+        yield from [""] if not number else []
+        yield f"{prediction_line(message)}  | {shorten(message['start'], 60)}"

@@ -1,0 +1,1 @@
+"""Real Apache Kafka and Redis on loopback, with no Docker and no root."""

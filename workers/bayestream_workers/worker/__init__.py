@@ -1,0 +1,1 @@
+"""The consume loop. docs/architecture.md explains its protocol."""

@@ -1,0 +1,188 @@
+"""A worker's state for one assignment of partitions. On any doubt it is dropped whole and built again."""
+
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from bayestream import limits
+from bayestream.deployment import Deployment
+from bayestream.engine import Engine, Reject, encode
+from bayestream.late_labels import LateLabels
+from bayestream.store.model_store import Checkpoint
+from bayestream_workers.worker import recovery
+from bayestream_workers.worker.drift import DriftWatch
+from bayestream_workers.worker.membership import Membership
+from bayestream_workers.worker.progress import Progress
+from bayestream_workers.worker.publisher import Publisher
+from bayestream_workers.worker.quarantine import Quarantine
+from bayestream_workers.worker.reader import Batch, Reader
+from bayestream_workers.worker.rereader import Rereader
+from bayestream_workers.worker.saver import Saver
+
+POLL_SECONDS = 0.1
+ROUND_SECONDS = 0.15
+LARGEST_BATCH = 30_000
+SAVE_SECONDS = 0.2
+STATUS_SECONDS = 1.0
+# Past this, little more would fit in a checkpoint.
+SEAL_CELLS = limits.CHECKPOINT_CELLS * 3 // 4
+
+
+class Assignment:
+    def __init__(
+        self,
+        deployment: Deployment,
+        membership: Membership,
+        publisher: Publisher,
+        quarantine: Quarantine,
+        worker: str,
+        cleanup: ExitStack,
+    ) -> None:
+        config, servers = deployment.config, deployment.broker.servers
+        self.publisher, self.quarantine = publisher, quarantine
+        rereader = Rereader(config, servers)
+        cleanup.callback(rereader.close)
+        self.cursors, lease, self.proof = recovery.claim(deployment, membership, publisher, rereader, worker)
+        self.label_cursors = {at.partition.number: at for at in self.cursors if at.partition.stream == "labels"}
+        self.reader = Reader(servers, config.group, self.cursors, bool(config.learning.half_life))
+        cleanup.callback(self.reader.close)
+
+        self.engine = Engine(config)
+        self.kind = kind = self.engine.kind
+        kind.saving = True
+        kind.partitions = {at.partition.number for at in self.cursors if at.partition.stream == "events"}
+        kind.scorecard.watcher = DriftWatch(kind.scorecard)
+        self.late_labels = LateLabels(self.engine, rereader.records) if config.has_ledger else None
+        self.saver = Saver(recovery.load(deployment, kind, lambda: membership.require(self.proof)), lease)
+        cleanup.callback(self.saver.close)
+        self.progress = Progress(deployment, membership.topics)
+
+        self._sealed: list[Checkpoint] = []
+        self._batch_size = 500
+        self._batch_seconds = self._next_save = self._next_status = 0.0
+        if self.late_labels:
+            self.late_labels.partitions = set(self.label_cursors)
+            for number, cursor in self.label_cursors.items():
+                self._publish_label_rejects(self.late_labels.drop_refused(number, cursor.refused))
+
+    def step(self) -> None:
+        """One round: read, score and learn, publish in a transaction, and only then checkpoint."""
+        is_busy = self.late_labels is not None and self.late_labels.is_busy
+        batches = list(self.reader.read(self._batch_size, 0.0 if is_busy else POLL_SECONDS))
+        started = time.monotonic()
+        for batch in batches:
+            cursor = batch.cursor
+            if cursor.partition.stream == "events":
+                self._process_events(batch)
+            else:
+                self._receive_labels(batch)
+            cursor.is_at_end = batch.end is not None
+            cursor.next_offset = max(cursor.next_offset, batch.end or 0)
+        self._commit()
+        self._pace(sum(len(batch.keys) for batch in batches), time.monotonic() - started)
+        if self.late_labels:
+            self._serve_labels(self.late_labels)
+        self._merge(wait=False)
+        if self._sealed or time.monotonic() >= self._next_save:
+            self._save()
+
+    def flush(self) -> None:
+        """Returns when Redis holds all that was read, and this worker all that Redis holds."""
+        self._save(whole=True)
+        self._merge(wait=True)
+
+    def is_idle(self) -> bool:
+        """Whether all of the model's input, in every worker's partitions, is published and checkpointed."""
+        if not all(cursor.is_at_end for cursor in self.cursors) or not self.progress.is_all_saved():
+            return False
+        self.flush()
+        return self.late_labels is None or self.late_labels.is_done
+
+    def _process_events(self, batch: Batch) -> None:
+        cursor = batch.cursor
+        for stretch, mode in cursor.stretches(batch.messages.offsets):
+            if not mode.learn:
+                self._seal()
+            for part in self.quarantine.parts(cursor.partition, batch.messages.offsets, stretch):
+                messages, keys = batch.messages[part], batch.keys[part]
+                refused = self.quarantine.refused(cursor.partition, messages.offsets, keys)
+                refused |= cursor.refused if mode.accepted else {}
+                outcomes = self.engine.process(messages, mode, refused)
+                for outcome in self.quarantine.watch(cursor.partition, messages.offsets, outcomes):
+                    if outcome.predictions:
+                        self.publisher.predict(outcome.predictions, map(keys.__getitem__, outcome.predicted))
+                    for index, reject in outcome.rejects.items() if mode.answer else ():
+                        self.publisher.reject(cursor, reject, keys[index])
+                    cursor.next_offset = messages.offsets[outcome.stop - 1] + 1
+                    if mode.learn:
+                        self._seal_if_full()
+            if not mode.learn:
+                # These records lie before the model's start, so they are no part of its metrics.
+                self.kind.drain()
+
+    def _receive_labels(self, batch: Batch) -> None:
+        assert self.late_labels
+        cursor = batch.cursor
+        for stretch, mode in cursor.stretches(batch.messages.offsets):
+            messages = batch.messages[stretch]
+            for done, rejects in self.late_labels.receive(messages, cursor.refused) if mode.learn else ():
+                cursor.next_offset = messages.offsets[done - 1] + 1
+                self._publish_label_rejects([rejects])
+            cursor.next_offset = messages.offsets[-1] + 1
+
+    def _serve_labels(self, late_labels: LateLabels) -> None:
+        self._publish_label_rejects(late_labels.learn_some())
+        if late_labels.is_overdue and (moment := self.progress.events_saved_as_of()):
+            self._commit()
+            self.flush()
+            self._publish_label_rejects(late_labels.expire(moment))
+        self._commit()
+        self.reader.hold_labels(late_labels.is_full)
+
+    def _publish_label_rejects(self, steps: Iterable[list[Reject]]) -> None:
+        for rejects in steps:
+            for reject in rejects:
+                cursor, offset = self.label_cursors[reject.source.partition], reject.source.offset
+                if offset >= cursor.note.since and offset not in cursor.refused:
+                    self.publisher.reject(cursor, reject, None)
+            self._seal_if_full()
+
+    def _commit(self) -> None:
+        self.publisher.commit(self.cursors, self.proof)
+        for cursor in self.cursors:
+            cursor.advance_mark()
+
+    def _seal_if_full(self) -> None:
+        if self.kind.unsaved >= SEAL_CELLS:
+            self._seal()
+
+    def _seal(self) -> None:
+        self._sealed.append(Checkpoint.of([cursor.seal() for cursor in self.cursors], self.kind.drain()))
+
+    def _save(self, whole: bool = False) -> None:
+        """Call only when no transaction is open: R must never pass G."""
+        self._merge(wait=True)
+        for _ in self.kind.tidy():
+            self._seal_if_full()
+        now, status = time.monotonic(), ""
+        if whole or now >= self._next_save or not self._sealed:
+            self._seal()
+            self._next_save = now + SAVE_SECONDS
+        if now >= self._next_status:
+            self.progress.require_same_topics()
+            status = encode({"partitions": sorted(self.kind.partitions), "batch_seconds": self._batch_seconds}).decode()
+            self._next_status = now + STATUS_SECONDS
+        sealed, self._sealed = self._sealed, []
+        self.saver.send(sealed, status)
+
+    def _merge(self, wait: bool) -> None:
+        for change in self.saver.collect(wait):
+            self.kind.merge(change)
+
+    def _pace(self, records: int, seconds: float) -> None:
+        """Large batches spread the cost of a transaction; short rounds keep Redis and the others up to date."""
+        if records:
+            self._batch_seconds = seconds
+        if records >= self._batch_size or seconds > 2 * ROUND_SECONDS:
+            fitting = int(records * ROUND_SECONDS / seconds)
+            self._batch_size = max(100, min(fitting, 4 * self._batch_size, LARGEST_BATCH))

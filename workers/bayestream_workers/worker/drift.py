@@ -1,0 +1,46 @@
+"""Raises an alarm when the model's predictions get worse."""
+
+import logging
+import time
+
+import numpy as np
+
+from bayestream.models.scorecard import Judged, Scorecard
+
+log = logging.getLogger(__name__)
+
+# ADWIN is given the means of blocks of records, which keeps it off the hot path.
+BLOCK = 20
+LEAST_RISE = 0.05
+# One change makes ADWIN cut its window several times.
+QUIET_BLOCKS = 200
+
+
+class DriftWatch:
+    """Watches 1 - P(true class): unlike the log loss it is bounded, as ADWIN needs."""
+
+    def __init__(self, scorecard: Scorecard) -> None:
+        # river.drift takes most of a second to import, and only a worker needs it.
+        from river.drift import ADWIN
+
+        self.scorecard = scorecard
+        self.detector = ADWIN(clock=4)
+        self._rest = np.empty(0)
+        self._quiet = 0
+
+    def __call__(self, judged: Judged) -> None:
+        losses = np.concatenate([self._rest, judged.losses])
+        whole = len(losses) - len(losses) % BLOCK
+        self._rest = losses[whole:]
+        for doubt in (1 - np.exp(-losses[:whole]).reshape(-1, BLOCK).mean(axis=1)).tolist():
+            before = self.detector.estimation
+            self.detector.update(doubt)
+            self._quiet -= 1
+            if self.detector.drift_detected and self._quiet < 0 and self.detector.estimation > before + LEAST_RISE:
+                self._alarm(before, self.detector.estimation)
+
+    def _alarm(self, before: float, now: float) -> None:
+        log.warning("drift: the true class's mean probability fell from %.2f to %.2f", 1 - before, 1 - now)
+        self._quiet = QUIET_BLOCKS
+        self.scorecard.metrics.add("drift_alarms", 1)
+        self.scorecard.recent.set("drift_at", time.time())

@@ -1,0 +1,121 @@
+"""A worker's life: join the group, serve each assignment, and recover from every doubt the same way."""
+
+import gc
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from bayestream.deployment import Deployment
+from bayestream.engine import Engine
+from bayestream.errors import StaleError, UnavailableError
+from bayestream_workers.job import Job
+from bayestream_workers.worker.assignment import Assignment
+from bayestream_workers.worker.clients import client_failures
+from bayestream_workers.worker.drift import DriftWatch
+from bayestream_workers.worker.membership import Membership
+from bayestream_workers.worker.publisher import Publisher
+from bayestream_workers.worker.quarantine import Quarantine
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
+# With --until-idle someone is waiting for an answer.
+PATIENCE_SECONDS = 30
+REPEAT_WARNING_SECONDS = 30
+
+
+class Worker:
+    def __init__(self, job: Job, should_stop: Callable[[], bool]) -> None:
+        self.job = job
+        self.should_stop = should_stop
+        self.name = f"{socket.gethostname()}:{os.getpid()}"
+        self.deployment = Deployment(job.config, job.servers, job.reference)
+        self.quarantine = Quarantine()
+        self.membership: Membership | None = None
+        self.publisher: Publisher | None = None
+        self.is_idle = False
+        self._last_progress = time.monotonic()
+        self._last_warning = "", 0.0
+
+    def run(self) -> None:
+        pause = FIRST_PAUSE
+        try:
+            while not self.is_idle and not self.should_stop():
+                began = time.monotonic()
+                try:
+                    with client_failures():
+                        self._serve()
+                except (StaleError, UnavailableError) as doubt:
+                    pause = FIRST_PAUSE if self._last_progress > began + 1 else min(2 * pause, LONGEST_PAUSE)
+                    self._recover(doubt, pause)
+        finally:
+            self._leave()
+
+    def _serve(self) -> None:
+        config = self.job.config
+        membership = self.membership = self.membership or self._join()
+        self.publisher = self.publisher or Publisher(config, self.job.servers, self.job.transactional_id)
+        membership.poll()
+        while membership.partitions is None:
+            if self.should_stop():
+                return
+            membership.poll(0.02)
+        with ExitStack() as cleanup:
+            assignment = Assignment(self.deployment, membership, self.publisher, self.quarantine, self.name, cleanup)
+            log.info("serving %s", ", ".join(f"{at.partition} from {at.next_offset}" for at in assignment.cursors) or "no partition")
+            while membership.proof is assignment.proof and not self.is_idle and not self.should_stop():
+                assignment.step()
+                self._last_progress = time.monotonic()
+                self.is_idle = self.job.until_idle and assignment.is_idle()
+                membership.poll()
+            assignment.flush()
+
+    def _join(self) -> Membership:
+        config, deployment = self.job.config, self.deployment
+        deployment.store.connection.require_durable(deployment.store.prefix)
+        topics = deployment.ensure_topics(self.job.workers)
+        deployment.open(topics)
+        if self.job.slot == 0:
+            if self.job.workers > topics["events"].partitions:
+                log.warning("%d workers share %d partition(s) of %s, so some will stand by", self.job.workers, topics["events"].partitions, config.events_topic)
+            days = deployment.broker.retention_days(config.events_topic)
+            if config.has_ledger and days is not None and days < config.labels.window_days:
+                log.warning("%s keeps records %g days, less than the label window of %g", config.events_topic, days, config.labels.window_days)
+        self._warm_up()
+        return Membership(self.job.servers, config.group, topics)
+
+    def _warm_up(self) -> None:
+        """Loads or compiles the kernels now, when no transaction is open and no partition is waiting."""
+        engine = Engine(self.job.config)
+        DriftWatch(engine.kind.scorecard)
+        engine.warm_up()
+        # The loop makes many short-lived objects and no cycles.
+        gc.freeze()
+        gc.set_threshold(200_000)
+        self._last_progress = time.monotonic()
+
+    def _recover(self, doubt: StaleError | UnavailableError, pause: float) -> None:
+        now = time.monotonic()
+        if self.job.until_idle and isinstance(doubt, UnavailableError) and now > self._last_progress + PATIENCE_SECONDS:
+            raise doubt
+        if str(doubt) != self._last_warning[0] or now > self._last_warning[1] + REPEAT_WARNING_SECONDS:
+            log.warning("%s: %s", "paused" if isinstance(doubt, UnavailableError) else "reloading", doubt)
+            self._last_warning = str(doubt), now
+        if self.publisher and self.publisher.is_open:
+            # Its successor, under the same id, settles the open transaction one way or the other.
+            self.publisher.discard()
+            self.publisher = None
+        if self.membership:
+            self.membership.poll()
+        time.sleep(pause)
+        gc.collect()
+
+    def _leave(self) -> None:
+        if self.membership:
+            self.membership.close()
+            with suppress(UnavailableError):
+                self.deployment.store.sign_off(self.name)
+        self.deployment.close()

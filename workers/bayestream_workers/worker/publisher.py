@@ -1,0 +1,94 @@
+"""Publishes outcomes and input offsets together, in one Kafka transaction."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, Message, Producer, TopicPartition
+
+from bayestream import limits
+from bayestream.config import Config
+from bayestream.engine import Reject, encode
+from bayestream.errors import StaleError
+from bayestream.servers import Servers
+from bayestream_workers.worker.clients import client_settings
+from bayestream_workers.worker.cursor import Cursor
+
+# A worker that dies and is not restarted holds up read_committed readers for this long.
+TRANSACTION_SECONDS = 10
+# All rejects go to one partition, so that one offset says how far they have been checkpointed.
+REJECTS_PARTITION = 0
+
+
+class Publisher:
+    def __init__(self, config: Config, servers: Servers, transactional_id: str) -> None:
+        """Also settles the transaction, if any, that an earlier publisher with this id left open."""
+        self.config = config
+        self.is_open = False
+        self._rejected_from: dict[str, Cursor] = {}
+        self.producer = Producer(
+            {
+                **client_settings(servers),
+                "transactional.id": transactional_id,
+                "transaction.timeout.ms": TRANSACTION_SECONDS * 1000,
+                # The broker refuses a transaction while it marks the last one. The default would wait 100 ms.
+                "retry.backoff.ms": 1,
+                "partitioner": "murmur2_random",
+                "linger.ms": 5,
+                "batch.size": 500_000,
+                "queue.buffering.max.messages": 0,
+            }
+        )
+        self.producer.init_transactions(2 * TRANSACTION_SECONDS)
+
+    def predict(self, predictions: Iterable[Any], keys: Iterable[bytes | None]) -> None:
+        self._begin()
+        produce, topic = self.producer.produce, self.config.predictions_topic
+        for value, key in zip(map(encode, predictions), keys, strict=True):
+            produce(topic, value, key)
+
+    def reject(self, cursor: Cursor, reject: Reject, key: bytes | None) -> None:
+        self._begin()
+        self._rejected_from[str(cursor.partition)] = cursor
+        key = key if key is None or len(key) <= limits.KEY_BYTES else None
+        on_delivery = partial(_note_delivery, cursor)
+        self.producer.produce(self.config.rejected_topic, encode(reject), key, REJECTS_PARTITION, on_delivery=on_delivery)
+
+    def commit(self, cursors: Sequence[Cursor], proof: Any, even_if_still: bool = False) -> None:
+        """Never moves an offset back, so a replay commits nothing."""
+        due = [
+            cursor
+            for cursor in cursors
+            if even_if_still or cursor.next_offset > cursor.published or str(cursor.partition) in self._rejected_from
+        ]
+        if not due:
+            return
+        self._begin()
+        if self._rejected_from and self.producer.flush(TRANSACTION_SECONDS):
+            raise StaleError("Kafka did not take the rejects in time")
+        offsets = [max(cursor.next_offset, cursor.published) for cursor in due]
+        places = [
+            TopicPartition(cursor.topic, cursor.partition.number, offset, encode(cursor.note).decode())
+            for cursor, offset in zip(due, offsets, strict=True)
+        ]
+        self.producer.send_offsets_to_transaction(places, proof, TRANSACTION_SECONDS)
+        self.producer.commit_transaction(TRANSACTION_SECONDS)
+        self.is_open = False
+        self._rejected_from.clear()
+        for cursor, offset in zip(due, offsets, strict=True):
+            cursor.published = offset
+
+    def discard(self) -> None:
+        self.producer.purge(blocking=False)
+        self.producer.poll(0)
+
+    def _begin(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self.producer.begin_transaction()
+
+
+def _note_delivery(cursor: Cursor, error: KafkaError | None, message: Message) -> None:
+    """A failed delivery fails the commit as well."""
+    if error is None:
+        cursor.note.rejects_end = max(cursor.note.rejects_end, (message.offset() or 0) + 1)

@@ -1,0 +1,68 @@
+"""Reads batches from a worker's partitions."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from bayestream.formats import Messages
+from bayestream.servers import Servers
+from bayestream_workers.worker.clients import failure, new_consumer
+from bayestream_workers.worker.cursor import Cursor
+
+QUEUE_KILOBYTES = 24_000
+
+
+class Batch(NamedTuple):
+    cursor: Cursor
+    messages: Messages
+    keys: list[bytes | None]
+    # The partition's end, if the batch reaches it. Transaction markers put it beyond the last message.
+    end: int | None
+
+
+def as_messages(fetched: Sequence[Message], partition: int, with_timestamps: bool) -> Messages:
+    values, headers, offsets = (list[Any](map(read, fetched)) for read in (Message.value, Message.headers, Message.offset))
+    timestamps = [message.timestamp()[1] / 1000 for message in fetched] if with_timestamps else ()
+    return Messages(values, headers, offsets, partition, timestamps)
+
+
+class Reader:
+    def __init__(self, servers: Servers, group: str, cursors: Sequence[Cursor], with_timestamps: bool) -> None:
+        self.cursors = {(cursor.topic, cursor.partition.number): cursor for cursor in cursors}
+        self.with_timestamps = with_timestamps
+        settings = {"queued.max.messages.kbytes": QUEUE_KILOBYTES, "queued.min.messages": 60_000}
+        self.consumer = new_consumer(servers, group, settings)
+        self.consumer.assign([TopicPartition(*place, cursor.next_offset) for place, cursor in self.cursors.items()])
+        self._labels_paused = False
+
+    def read(self, most: int, patience: float) -> Iterator[Batch]:
+        """Waits for one message only, and then takes what else is there."""
+        first = self.consumer.poll(patience)
+        if first is None:
+            return
+        fetched = [first, *self.consumer.consume(most, 0)]
+        by_place: dict[Any, list[Message]] = {}
+        for topic, same_topic in groupby(fetched, Message.topic):
+            for number, same_partition in groupby(same_topic, Message.partition):
+                by_place.setdefault((topic, number), []).extend(same_partition)
+        for place, own in by_place.items():
+            errors = list(filter(None, map(Message.error, own)))
+            for error in errors:
+                if error.code() != KafkaError._PARTITION_EOF:
+                    raise failure(error)
+            end = own[-1].offset() if own[-1].error() else None
+            own = [message for message in own if message.error() is None] if errors else own
+            cursor = self.cursors[place]
+            messages = as_messages(own, place[1], self.with_timestamps or cursor.partition.stream == "labels")
+            yield Batch(cursor, messages, list[Any](map(Message.key, own)), end)
+
+    def hold_labels(self, hold: bool) -> None:
+        if hold != self._labels_paused:
+            labels = [TopicPartition(*place) for place, at in self.cursors.items() if at.partition.stream == "labels"]
+            (self.consumer.pause if hold else self.consumer.resume)(labels)
+            self._labels_paused = hold
+
+    def close(self) -> None:
+        self.consumer.close()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 # How a change's values meet the stored ones:
 #   add      the sum; a cell that reaches zero is removed
@@ -18,10 +18,20 @@ PAGE_BYTES = 65_500
 
 
 class Patch(Struct, array_like=True, gc=False):
+    """Redis's Lua knows no MessagePack binary type, so the bytes travel as strings."""
+
     start: int
-    new: bytes
-    # If not empty, the checkpoint is refused unless this is still what the page holds.
-    expected: bytes = b""
+    packed_new: Raw
+    packed_expected: Raw
+
+    @classmethod
+    def of(cls, start: int, new: bytes, expected: bytes = b"") -> "Patch":
+        """If `expected` is given, the checkpoint is refused unless that is still what the page holds."""
+        return cls(start, *(Raw(b"\xda" + len(data).to_bytes(2) + data) for data in (new, expected)))
+
+    @property
+    def new(self) -> bytes:
+        return bytes(self.packed_new)[3:]
 
 
 class Change(Struct, array_like=True, gc=False):

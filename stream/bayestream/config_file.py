@@ -24,6 +24,7 @@ SECTIONS = {"input": Input, "output": Output, "learning": Learning, "labels": La
 NAMED_SECTIONS = {"fields": Field, "hypotheses": Hypothesis}
 MAIL_COLUMNS = re.compile(r"headers|body|text|subject|from|to|header\.[a-z0-9-]+")
 MAX_FIELDS = 1000
+SHRINK = {"categorical": 30.0, "multinomial": 2.0}
 
 DERIVED_KEYS = {"part", "bins", "cell", "contains"}
 TEXT_KEYS = {
@@ -33,7 +34,7 @@ TEXT_KEYS = {
 COUNT_KEYS = {"alpha", "train", "margin", "back_off", "max_cells"} | DERIVED_KEYS
 BAG_KEYS = COUNT_KEYS | TEXT_KEYS | {"split", "scale"}
 LIKELIHOOD_KEYS = {
-    "multinomial": BAG_KEYS | {"repeats", "tfidf", "normalize"},
+    "multinomial": BAG_KEYS | {"shrink", "repeats", "tfidf", "normalize"},
     "complement": BAG_KEYS | {"repeats", "tfidf", "normalize"},
     "bernoulli": BAG_KEYS | {"binarize"},
     "categorical": COUNT_KEYS | {"shrink", "given"},
@@ -202,6 +203,7 @@ def _check_field(field: Field, keys: set[str]) -> None:
         _require(not unused, f"{', '.join(sorted(unused))} applies only to text that is split")
     _require(not {"alpha", "shrink"} <= keys, "choose one of alpha, shrink")
     _require(field.likelihood != "gaussian" or len(field.columns) == 1, "a gaussian field has one column")
+    _require(not field.cell or len(field.columns) <= 2, "a cell has one column or two")
     if field.bins is not None:
         _require(field.bins and field.bins == sorted(set(field.bins)), "bins must be rising numbers")
         _require(all(abs(edge) < float("inf") for edge in field.bins), "bins must be finite")
@@ -218,13 +220,11 @@ def _fill_field(field: Field, learning: Learning) -> None:
         suits_near_error = field.likelihood == "multinomial" and field.split != "none"
         field.train = learning.train or ("near-error" if suits_near_error else "always")
     is_textbook = field.train == "always" and learning.weights == "fixed"
-    is_weighted = field.normalize
     field.repeats = field.repeats or ("always" if field.train == "always" else "once")
-    field.scale = field.scale or ("none" if is_textbook or is_weighted else "sqrt")
-    if field.likelihood == "categorical" and field.alpha is None and not is_textbook:
-        field.shrink = field.shrink or 30.0
-    if field.alpha is None:
-        field.alpha = 1.0 if field.train == "always" else 0.3
+    field.scale = field.scale or ("none" if is_textbook or field.normalize or field.split == "none" else "mean")
+    if field.alpha is None and not is_textbook:
+        field.shrink = field.shrink or SHRINK.get(field.likelihood)
+    field.alpha = 1.0 if field.alpha is None else field.alpha
 
 
 def _require_no_cycle(fields: Mapping[str, Field]) -> None:

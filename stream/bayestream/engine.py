@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import compress, repeat
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ import numpy as np
 from bayestream.changes import Change
 from bayestream.config import Config
 from bayestream.formats import Decoder, Messages
+from bayestream.json_columns import write_objects
 from bayestream.models import build_kind
 from bayestream.models.kind import Answers, Mode
 from bayestream.records import Records
@@ -45,7 +45,7 @@ class Outcome:
 
     stop: int
     # What to publish, and the index of the message that each is for.
-    predictions: list[Any] = field(default_factory=list)
+    predictions: list[bytes] = field(default_factory=list)
     predicted: Sequence[int] = ()
     rejects: dict[int, Reject] = field(default_factory=dict)
 
@@ -104,28 +104,28 @@ class Engine:
                 outcome.predicted = list(compress(outcome.predicted, is_published.tolist()))
         return outcome
 
-    def _predictions(self, records: Records, answers: Answers) -> list[Any]:
-        part, partition = slice(answers.start, answers.stop), records.partition
-        ids, offsets, columns = records.ids()[part], records.offsets[part], answers.columns
-        if not all(ids):
-            prefix = f"{partition}-"
-            ids = [own or prefix + str(offset) for own, offset in zip(ids, offsets, strict=True)]
+    def _predictions(self, records: Records, answers: Answers) -> list[bytes]:
+        part, partition, columns = slice(answers.start, answers.stop), records.partition, answers.columns
+        ids, offsets = records.ids()[part], records.offsets[part]
         if not all(columns["label"]):
             columns["label"] = [label or None for label in columns["label"]]
-        sources = map(Source, repeat(partition), offsets)
-        return list(map(_message_type(*columns), ids, repeat(self.config.name), *columns.values(), sources))
-
-
-@cache
-def _message_type(*keys: str) -> Any:
-    return msgspec.defstruct("Prediction", ["id", "model", *keys, "source"], gc=False)
+        opening, closing, id_column = '{"id":', "", list[Any](ids)
+        if not any(ids):
+            opening, closing, id_column = f'{{"id":"{partition}-', '"', list(offsets)
+        elif not all(ids):
+            id_column = [own or f"{partition}-{offset}" for own, offset in zip(ids, offsets, strict=True)]
+        keys = [f',"{key}":' for key in columns]
+        keys[0] = f'{closing},"model":"{self.config.name}"{keys[0]}'
+        template = [opening, *keys, f',"source":{{"partition":{partition},"offset":', "}}"]
+        return write_objects(template, [id_column, *columns.values(), offsets], len(ids))
 
 
 def slices(values: Sequence[bytes | None]) -> Iterator[tuple[int, int]]:
-    ends = np.cumsum([0, *[len(value) if value else 0 for value in values]])
+    sizes = map(len, values) if all(values) else (len(value or b"") for value in values)  # type: ignore[arg-type]
+    ends = np.fromiter(sizes, np.int64, len(values)).cumsum()
     start = 0
     while start < len(values):
-        fits = int(np.searchsorted(ends, ends[start] + SLICE_BYTES, "right")) - 1
+        fits = int(np.searchsorted(ends, (ends[start - 1] if start else 0) + SLICE_BYTES, "right"))
         stop = max(start + 1, min(fits, start + SLICE_RECORDS))
         yield start, stop
         start = stop

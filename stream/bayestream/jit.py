@@ -55,6 +55,10 @@ def kernel_step(function: Function) -> Function:
     return _compile(function, _nrt=False, forceinline=True)
 
 
+def vector_step(function: Function) -> Function:
+    return _compile(function, _nrt=False, forceinline=True, fastmath={"reassoc", "contract"})
+
+
 def kernel_view(function: Function) -> Function:
     """A step that returns a slice, which without reference counting must be inlined before it is typed."""
     return _compile(function, _nrt=False, inline="always")
@@ -62,3 +66,10 @@ def kernel_view(function: Function) -> Function:
 
 def kernel_with_heap(function: Function) -> Function:
     return _compile(function)
+
+
+@kernel_step
+def fill(array: Array, value: float) -> None:
+    """Several times quicker than numba's own `array[:] = value`."""
+    for index in range(len(array)):
+        array[index] = value

@@ -44,7 +44,7 @@ class LiveModel:
         (outcome,) = self.engine.process(messages, Mode(learn=False, explain=True))
         if outcome.rejects:
             raise RecordError(f"the service would reject this record: {outcome.rejects[0].reason}")
-        explained: dict[str, Any] = msgspec.to_builtins(outcome.predictions[0])
+        explained: dict[str, Any] = msgspec.json.decode(outcome.predictions[0])
         del explained["source"]
         return explained | {"id": message.id or None}
 

@@ -16,6 +16,7 @@ from bayestream.config_file import load_config
 from bayestream.engine import SLICE_RECORDS, Engine
 from bayestream.errors import ConfigError, RecordError
 from bayestream.formats import Messages
+from bayestream.json_columns import as_list
 from bayestream.models.kind import Mode
 from bayestream.records import Records
 from bayestream.values import name_of
@@ -168,7 +169,7 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
             label_column = self._engine.config.input.label
             records.columns[label_column] = labels[start : start + records.size] if labels else [None] * records.size
             for answers in self._engine.kind.score_and_learn(records, mode):
-                results += answers.columns.get(column, ())
+                results += as_list(answers.columns.get(column, ()))
             problems |= {start + index: problem for index, problem in records.problems.items()}
         if problems:
             first = min(problems)

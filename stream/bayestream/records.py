@@ -1,9 +1,9 @@
 """A batch of records, held as columns."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
-from operator import attrgetter
+from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -16,6 +16,8 @@ from bayestream.jit import Array
 from bayestream.values import describe, moment_of, name_of, number_of
 
 Value = TypeVar("Value")
+PLAIN_MOMENTS = re.compile(r"(?:[0-9]{4}-..-..[ T]..:..:[0-9]{2}(?:\n|\Z))*+")
+SECONDS, SECOND, EPOCH = "datetime64[s]", timedelta(seconds=1), datetime(1970, 1, 1)
 
 
 class Records:
@@ -35,26 +37,20 @@ class Records:
         # Kafka's, in seconds, where the model needs them.
         self.timestamps: Sequence[float] = ()
         self._ids: list[str] | None = None
-        self._moments: dict[str, list[datetime | None]] = {}
+        self._moments: dict[str, Array] = {}
+        self._names: dict[str, list[str]] = {}
         self._numbers: dict[str, Array] = {}
 
     @classmethod
     def from_objects(cls, config: Config, objects: Sequence[Mapping[Any, Any]]) -> Self:
-        records = cls(config, len(objects), {})
-        records.take({column: _pick(objects, column, config) for column in config.columns})
+        """Rejects each that has none of the configured columns."""
+        found = {column: _pick(objects, column, config) for column in config.columns}
+        columns = {name: [None if value is Absent else value for value in values] for name, values in found.items()}
+        records, wanted = cls(config, len(objects), columns), config.feature_columns
+        for index, first in enumerate(found[wanted[0]]):
+            if first is Absent and all(found[name][index] is Absent for name in wanted):
+                records.reject(index, f"none of the configured columns is present: {', '.join(wanted[:20])}")
         return records
-
-    def take(self, columns: dict[str, list[Any]]) -> None:
-        """Sets the columns, and rejects each record that has none of the configured ones."""
-        wanted = self.config.feature_columns
-        lacking = {name for name, values in columns.items() if Absent in values}
-        if lacking.issuperset(wanted):
-            for index in range(self.size):
-                if all(columns[name][index] is Absent for name in wanted):
-                    self.reject(index, f"none of the configured columns is present: {', '.join(wanted[:20])}")
-        for name in lacking:
-            columns[name] = [None if value is Absent else value for value in columns[name]]
-        self.columns = columns
 
     def reject(self, index: int, reason: str) -> None:
         self.problems.setdefault(index, reason)
@@ -70,10 +66,15 @@ class Records:
         return results
 
     def names(self, column: str) -> list[str]:
+        if column not in self._names:
+            self._names[column] = self._read_names(column)
+        return self._names[column]
+
+    def _read_names(self, column: str) -> list[str]:
         values = self.columns[column]
         with suppress(TypeError):
             names = list(map(str.strip, values))
-            if max(map(len, names)) <= limits.NAME_CHARS:
+            if max(set(map(len, names))) <= limits.NAME_CHARS:
                 return names
         return [""] * self.size if values.count(None) == self.size else self.each(column, name_of)
 
@@ -82,7 +83,8 @@ class Records:
             self._numbers[column] = self._read_numbers(column)
         return self._numbers[column]
 
-    def moments(self, column: str) -> list[datetime | None]:
+    def moments(self, column: str) -> Array:
+        """As the clock on the wall reads, to the second."""
         if column not in self._moments:
             self._moments[column] = self._read_moments(column)
         return self._moments[column]
@@ -101,7 +103,7 @@ class Records:
 
     def labels(self, known: Iterable[str] = ()) -> list[str]:
         """A label that differs from a class only in letter case is that class, unless input.labels lists both."""
-        labels, allowed = self.names(self.config.input.label), self.config.input.labels
+        labels, allowed = self._read_names(self.config.input.label), self.config.input.labels
         classes = {"", *map(str, allowed or known)}
         if classes.issuperset(labels):
             return labels
@@ -122,15 +124,13 @@ class Records:
                 return numbers
         return np.array(self.each(column, number_of), float)
 
-    def _read_moments(self, column: str) -> list[datetime | None]:
+    def _read_moments(self, column: str) -> Array:
         settings, values = self.config.input, self.columns[column]
         with suppress(TypeError, ValueError):
-            # Without its dashes, an ISO date cannot be told from seconds since the epoch.
-            if not settings.date_format and not any(map(str.isdigit, values)):
-                moments = list(map(datetime.fromisoformat, values))
-                if not (settings.time_zone and any(map(attrgetter("tzinfo"), moments))):
-                    return [*moments]
-        return self.each(column, lambda value: moment_of(value, settings))
+            if not settings.date_format and PLAIN_MOMENTS.fullmatch(together := "\n".join(values)):
+                return np.frombuffer(together.encode() + b"\n", "S19,S1")["f0"].astype(SECONDS).reshape(self.size)
+        moments = self.each(column, lambda value: moment_of(value, settings))
+        return np.array([(at.replace(tzinfo=None) - EPOCH) // SECOND if at else None for at in moments], SECONDS)
 
 
 def _pick(objects: Sequence[Mapping[Any, Any]], column: str, config: Config) -> list[Any]:

@@ -11,7 +11,7 @@ from bayestream.config import Field
 from bayestream.errors import RecordError
 from bayestream.features.categories import Categories
 from bayestream.features.text import Tokeniser
-from bayestream.features.tokens import Tokens, counted_values, whole_values
+from bayestream.features.tokens import Tokens, counted_values
 from bayestream.records import Records
 from bayestream.values import name_of, number_of, text_of
 
@@ -26,7 +26,7 @@ class Bags:
 
     def __call__(self, records: Records) -> Tokens:
         if self.tokeniser is None:
-            return whole_values(self.categories(records))
+            return self.categories.tokens(records)
         columns = [records.columns[column] for column in self.field.columns]
         if all({str}.issuperset(map(type, values)) for values in columns):
             return self.tokeniser(columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True))))

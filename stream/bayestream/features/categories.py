@@ -1,24 +1,39 @@
 """A field's one value for each record: a column as it is, or a part of a date, a bin or a map cell."""
 
 from collections.abc import Callable
-from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from bayestream.config import Field
 from bayestream.columns import join_columns
+from bayestream.config import Field
+from bayestream.features.tokens import Tokens, whole_values
+from bayestream.jit import Array
 from bayestream.records import Records
 from bayestream.values import text_of
 
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-NUMERALS = [str(number) for number in range(60)]
-CLOCK = [[f"{hour:02}:{minute:02}" for minute in range(60)] for hour in range(24)]
+WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")
 REMEMBERED_NAMES = 100_000
 
-Moments = list[datetime | None]
+
+def _since_epoch(moments: Array, unit: str) -> Array:
+    return moments.astype(f"datetime64[{unit}]").astype(np.int64)
+
+
+# A part of a date -> its number for each moment, how to spell that, and how many there are if they repeat.
+PARTS: dict[str, tuple[Callable[[Array], Array], Callable[[int], str], int | None]] = {
+    "minute": (lambda at: at.view(np.int64) // 60, str, 60),
+    "hour": (lambda at: at.view(np.int64) // 3600, str, 24),
+    "time": (lambda at: at.view(np.int64) // 60, lambda minutes: f"{minutes // 60:02}:{minutes % 60:02}", 1440),
+    "weekday": (lambda at: at.view(np.int64) // 86_400, WEEKDAYS.__getitem__, 7),
+    "day": (lambda at: _since_epoch(at, "D") - _since_epoch(at.astype("datetime64[M]"), "D"), lambda days: str(days + 1), 31),
+    "month": (lambda at: _since_epoch(at, "M"), lambda months: str(months + 1), 12),
+    "year": (lambda at: _since_epoch(at, "Y"), lambda years: str(1970 + years), None),
+    "date": (lambda at: _since_epoch(at, "D"), lambda days: str(np.datetime64(days, "D")), None),
+}
 
 
 class Names(dict[Any, str]):
@@ -34,54 +49,63 @@ class Names(dict[Any, str]):
         return name
 
 
-YEARS = Names(str)
-PARTS: dict[str, Callable[[Moments], list[str]]] = {
-    "minute": lambda moments: [NUMERALS[at.minute] if at else "" for at in moments],
-    "hour": lambda moments: [NUMERALS[at.hour] if at else "" for at in moments],
-    "time": lambda moments: [CLOCK[at.hour][at.minute] if at else "" for at in moments],
-    "weekday": lambda moments: [WEEKDAYS[at.weekday()] if at else "" for at in moments],
-    "day": lambda moments: [NUMERALS[at.day] if at else "" for at in moments],
-    "month": lambda moments: [NUMERALS[at.month] if at else "" for at in moments],
-    "year": lambda moments: [YEARS[at.year] if at else "" for at in moments],
-    "date": lambda moments: [at.date().isoformat() if at else "" for at in moments],
-}
-
-
 class Categories:
     def __init__(self, field: Field) -> None:
         self.field = field
         self.cells = Names(self._spell_cell)
-        edges = [text_of(edge) for edge in field.bins or [0]]
-        self.bins = [f"<{edges[0]}", *(f"{low}..{high}" for low, high in pairwise(edges)), f">={edges[-1]}", ""]
+        # Every value, where they are few and known. Records then need only a number for theirs.
+        self.choices: list[str] | None = None
+        if field.bins:
+            edges = [text_of(edge) for edge in field.bins]
+            self.choices = [f"<{edges[0]}", *(f"{low}..{high}" for low, high in pairwise(edges)), f">={edges[-1]}"]
+        elif field.part and (count := PARTS[field.part][2]):
+            self.choices = list(map(PARTS[field.part][1], range(count)))
+        self._choice_tokens = cache(lambda: whole_values(self.choices or ()))
+
+    def tokens(self, records: Records) -> Tokens:
+        if not self.choices or len(self.field.columns) > 1:
+            return whole_values(self(records))
+        numbers, is_present = self._choose(records, self.field.columns[0])
+        bounds = np.zeros(records.size + 1, np.int64)
+        is_present.cumsum(out=bounds[1:])
+        choices = self._choice_tokens()
+        return Tokens(choices.text, choices.items.take(numbers[is_present]), bounds)
 
     def __call__(self, records: Records) -> list[str]:
         """A value of several columns is missing if any of them is."""
-        field = self.field
-        if field.cell:
-            return self._cells(records, field.cell)
-        return join_columns([self._column(records, column) for column in field.columns])
+        if self.field.cell:
+            return self._cells(records, self.field.cell)
+        return join_columns([self._column(records, column) for column in self.field.columns])
+
+    def _choose(self, records: Records, column: str) -> tuple[Array, Array]:
+        if self.field.part:
+            moments, (number, _, count) = records.moments(column), PARTS[self.field.part]
+            return number(moments) % count if count else number(moments), ~np.isnat(moments)
+        numbers = records.numbers(column)
+        return np.searchsorted(self.field.bins or (), numbers, "right"), ~np.isnan(numbers)
 
     def _column(self, records: Records, column: str) -> list[str]:
         field = self.field
-        if field.part:
-            return PARTS[field.part](records.moments(column))
-        if field.bins:
-            numbers = records.numbers(column)
-            positions = np.where(np.isnan(numbers), -1, np.searchsorted(field.bins, numbers, "right"))
-            return [self.bins[position] for position in positions.tolist()]
+        if field.part or field.bins:
+            numbers, is_present = self._choose(records, column)
+            spell = self.choices.__getitem__ if self.choices else Names(PARTS[field.part or ""][1]).__getitem__
+            return [spell(number) if present else "" for number, present in zip(numbers.tolist(), is_present.tolist(), strict=True)]
         if field.contains is not None:
-            wanted = field.contains.lower()
-            return [name and ("yes" if wanted in name.lower() else "no") for name in records.names(column)]
+            names, wanted = records.names(column), field.contains.lower()
+            lowered = names if wanted == wanted.upper() else map(str.lower, names)
+            return [name and ("yes" if wanted in name else "no") for name in lowered]
         return records.names(column)
 
     def _cells(self, records: Records, width: float) -> list[str]:
-        # The nudge keeps 0.3 out of the cell below, where 0.3 / 0.1 = 2.9999999999999996 would put it.
-        steps = [np.floor(records.numbers(column) / width + 1e-9) for column in self.field.columns]
-        corners = zip(*(np.nan_to_num(axis, nan=np.inf).tolist() for axis in steps), strict=True)
-        return list(map(self.cells.__getitem__, corners))
+        corners = np.zeros((records.size, 2))
+        for axis, column in enumerate(self.field.columns):
+            # The nudge keeps 0.3 out of the cell below, where 0.3 / 0.1 = 2.9999999999999996 would put it.
+            np.floor(records.numbers(column) / width + 1e-9, out=corners[:, axis])
+        corners[~np.isfinite(corners)] = np.inf
+        # As one complex number, a corner is quick to look up.
+        return list(map(self.cells.__getitem__, corners.view(complex).ravel().tolist()))
 
-    def _spell_cell(self, steps: tuple[float, ...]) -> str:
-        if np.inf in steps:
-            return ""
+    def _spell_cell(self, corner: complex) -> str:
+        steps = (corner.real, corner.imag)[: len(self.field.columns)]
         width = Decimal(text_of(self.field.cell))
-        return "|".join([str(int(step) * width) for step in steps])
+        return "" if np.inf in steps else "|".join([str(int(step) * width) for step in steps])

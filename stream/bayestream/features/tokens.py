@@ -46,8 +46,13 @@ def pack(strings: Sequence[str]) -> Array:
     return np.frombuffer(bytearray(_encode(strings)), np.uint8)[header:]
 
 
+def as_list(packed: Array, count: int) -> bytes:
+    """Packed strings as one MessagePack list."""
+    return b"\xdd" + count.to_bytes(4) + packed.tobytes()
+
+
 def unpack(packed: Array, count: int) -> list[str]:
-    return _decode(b"\xdd" + count.to_bytes(4) + packed.tobytes())
+    return _decode(as_list(packed, count))
 
 
 def whole_values(names: Sequence[str]) -> Tokens:

@@ -1,8 +1,9 @@
 """Kafka values to columns, one module a format."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from bayestream import limits
 from bayestream.columns import LEARN_ONLY
@@ -50,10 +51,14 @@ class Decoder:
             from bayestream.formats.json_objects import JsonObjects
 
             self.format = JsonObjects(config)
-        else:
-            from bayestream.formats.documents import Documents
+        elif config.input.format == "mail":
+            from bayestream.formats.mail import MailFormat
 
-            self.format = Documents(config)
+            self.format = MailFormat(config)
+        else:
+            from bayestream.formats.text import TextFormat
+
+            self.format = TextFormat(config)
 
     def __call__(self, messages: Messages) -> Records:
         records = Records(self.config, len(messages.values), {})
@@ -81,11 +86,13 @@ class Decoder:
 
 
 def _readable(values: list[bytes | None], records: Records) -> list[bytes]:
+    with suppress(TypeError):
+        if max(map(len, values)) <= limits.RECORD_BYTES:  # type: ignore[arg-type]
+            return list[Any](values)
     readable = [value if value is not None and len(value) <= limits.RECORD_BYTES else b"" for value in values]
-    if not all(readable):
-        for index, value in enumerate(values):
-            if value is None:
-                records.reject(index, TOMBSTONE)
-            elif len(value) > limits.RECORD_BYTES:
-                records.reject(index, f"too large: {len(value)} bytes, and the limit is {limits.RECORD_BYTES}")
+    for index, value in enumerate(values):
+        if value is None:
+            records.reject(index, TOMBSTONE)
+        elif len(value) > limits.RECORD_BYTES:
+            records.reject(index, f"too large: {len(value)} bytes, and the limit is {limits.RECORD_BYTES}")
     return readable

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -27,7 +26,7 @@ class JsonObjects:
         is_plain = all(key.isprintable() and not {*'"\\'} & {*key} and key != WHOLE_RECORD for key in keys)
         self.shape: Any = dict
         if is_plain:
-            slots = [(slot, Any, Absent) for slot in self.slots.values()]
+            slots = [(slot, Any, None) for slot in self.slots.values()]
             rename = {slot: key for key, slot in self.slots.items()}
             self.shape = msgspec.defstruct("Row", slots, rename=rename, gc=False)
         self.decode = msgspec.json.Decoder(self.shape).decode
@@ -47,15 +46,17 @@ class JsonObjects:
             whole = Records.from_objects(self.config, rows)
             records.columns, records.problems = whole.columns, whole.problems | records.problems
         else:
-            records.take({column: self._column(rows, column) for column in self.config.columns})
+            by_key = dict(zip(self.slots, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=True))
+            records.columns = {column: _column(by_key, column) for column in self.config.columns}
+            self._reject_strangers(values, records)
 
-    def _column(self, rows: list[Any], column: str) -> list[Any]:
-        values = list(map(attrgetter(self.slots[column]), rows))
-        head, dot, rest = column.partition(".")
-        if not dot:
-            return values
-        parents = map(attrgetter(self.slots[head]), rows)
-        return [look_up(parent, rest) if flat is Absent else flat for flat, parent in zip(values, parents, strict=True)]
+    def _reject_strangers(self, values: list[bytes], records: Records) -> None:
+        """A struct does not tell null from absent, so a record with nothing but nulls is read again."""
+        wanted = [records.columns[column] for column in self.config.feature_columns]
+        for index, row in enumerate(() if any(map(all, wanted)) else zip(*wanted, strict=True)):
+            if row.count(None) == len(row) and index not in records.problems:
+                for reason in Records.from_objects(self.config, [decode_object(values[index])]).problems.values():
+                    records.reject(index, reason)
 
     def _decode_or_reject(self, value: bytes, index: int, records: Records) -> Any:
         try:
@@ -67,6 +68,14 @@ class JsonObjects:
         except RecordError as error:
             records.reject(index, str(error))
             return self.shape()
+
+
+def _column(by_key: dict[str, tuple[Any, ...]], column: str) -> list[Any]:
+    head, dot, rest = column.partition(".")
+    if not dot:
+        return list(by_key[column])
+    nested = (look_up(parent, rest) for parent in by_key[head])
+    return [flat if flat is not None or own is Absent else own for flat, own in zip(by_key[column], nested, strict=True)]
 
 
 def decode_object(value: bytes | None) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from fast_mail_parser import MimeStructureError, ParseError, PyLazyMimePart, parse_email_tree
@@ -12,122 +11,106 @@ from selectolax.lexbor import LexborHTMLParser
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.errors import RecordError
+from bayestream.formats.mail_headers import Split, split_mails, without_verdicts
+from bayestream.records import Records
 
-# Signatures and routing lines are long and say little, so each header gets only this much.
-HEADER_CHARACTERS = 200
-HTML_PER_CHARACTER = 4
-# Another filter's verdict or a mailbox's flags would give the label away, and be missing from new mail.
-IGNORED_HEADER = re.compile(
-    r".*(spam|junk|bogosity|virus|scanner|phish|verdict|razor|pyzor|crm114|barracuda|proofpoint|forefront)"
-    r"|(x-)?(status|keywords|labels?|folder|lines|content-length)$"
-    r"|x-(uid|imap|mozilla-|gm-|gmail-|evolution|kmail-|notmuch|ms-exchange-organization-|text-classif)"
-    r"|from "
-)
-SUBJECT_VERDICT = re.compile(r"(\*+|\[|\{) ?(SPAM|JUNK)\??(\(?[ \d.]*\)?)(\*+|\]|\}):? ?", re.IGNORECASE)
-# Text with no such header, such as "URGENT: call now", is all body.
-KNOWN_HEADER = re.compile(
-    rb"(?:From .*\n)?(?:[!-9;-~]+ ?:.*\n|[ \t].*\n)*?"
-    rb"(?i:received|return-path|delivered-to|from|to|subject|date|message-id|mime-version|content-type) ?:"
-)
-HEADER_END = re.compile(rb"\n\r?\n")
+# How many bytes of a part may be needed for each character that is read.
+BYTES_PER_CHARACTER = 3
 CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE)
-HTML_BODY = re.compile(rb"<body", re.IGNORECASE)
+NEEDS_ALL = re.compile(rb"multipart/|message/|text/html", re.IGNORECASE)
 DOUBLE_BYTE_RUN = re.compile(rb"[\x80-\xff]{6}")
-# Mail programs declare the smaller charset and use the larger.
-SUPERSETS = {
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "big5": "cp950",
-    "euc_kr": "cp949",
-    "shift_jis": "cp932",
-    "iso8859-1": "cp1252",
-    "ascii": None,
-    "punycode": None,
-    "idna": None,
-    "unicode-escape": None,
-    "raw-unicode-escape": None,
-}
+HTML_BODY = re.compile(rb"<[bB][oO][dD][yY]")
+# Other tags may split a word, which a reader sees whole.
+HTML_BREAK = re.compile(r"<(?=/?(?:p|div|br|t[dh]|li|h\d|option|title|a)\b)", re.IGNORECASE)
+HTML_LINK = re.compile(r"""://[^\s"'<>]{1,100}""")
+# Mail programs declare the smaller charset and use the larger. None is as good as undeclared.
+SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "euc_kr": "cp949", "shift_jis": "cp932"}
+SUPERSETS |= {"iso8859-1": "cp1252"}
+NOT_CHARSETS = {"ascii", "punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined"}
+NOT_LIKE_ASCII = ("utf-16", "utf-32", "iso2022", "hz")
 
 
-class MailReader:
+class MailFormat:
     def __init__(self, config: Config) -> None:
+        self.config = config
         self.charset = config.input.charset
-        self.single_headers = {
-            column: column.removeprefix("header.")
-            for column in config.columns
-            if column in ("subject", "from", "to") or column.startswith("header.")
-        }
+        names = {name: name.removeprefix("header.") for name in config.columns if name.startswith("header.")}
+        names |= {name: name for name in ("subject", "from", "to")}
+        self.find_header = {column: re.compile(f"\n{re.escape(name)}:(.*)").findall for column, name in names.items()}
         reads_body = [field for field in config.fields.values() if {"body", "text"} & {*field.columns}]
         self.body_characters = max((field.first_characters for field in reads_body), default=0)
-        self.wants_text = "text" in config.columns
 
-    def read(self, raw: bytes) -> dict[str, str]:
-        headers, body = self._parse(raw.removeprefix(codecs.BOM_UTF8))
-        lines = [
-            f"{prefix}{value[:HEADER_CHARACTERS]}"
-            for name, values in headers.items()
-            if (prefix := _line_prefix(name))
-            for value in values
-        ]
-        for position, line in enumerate(lines):
-            if not line.isascii():
-                lines[position] = line = self._redecode(line)
-            if line.startswith("subject:"):
-                lines[position] = SUBJECT_VERDICT.sub("", line)
-        columns = {"headers": "\n".join(lines), "body": body}
-        for column, name in self.single_headers.items():
-            start = len(name) + 1
-            columns[column] = " ".join([line[start:] for line in lines if line.startswith(f"{name}:")])
-        if self.wants_text:
-            columns["text"] = "\n".join([*(line[8:] for line in lines if line.startswith("subject:")), body])
-        return columns
+    def read(self, values: list[bytes], records: Records) -> None:
+        splits = split_mails(values)
+        headers, bodies = [self._headers(split.lines) for split in splits], []
+        for index, (mail, split) in enumerate(zip(values, splits, strict=True)):
+            try:
+                bodies.append(self._body(mail, split) if self.body_characters else "")
+            except RecordError as error:
+                records.reject(index, str(error))
+                bodies.append("")
+        records.columns = {name: self._column(name, headers, bodies) for name in self.config.columns}
 
-    def _parse(self, raw: bytes) -> tuple[dict[str, list[str]], str]:
-        if not KNOWN_HEADER.match(raw, 0, 1 << 16):
-            return {}, self._decode(raw, None)
-        headers: dict[str, list[str]] = {}
+    def _column(self, name: str, headers: list[str], bodies: list[str]) -> list[str]:
+        if name in self.find_header:
+            return list(map(" ".join, map(self.find_header[name], headers)))
+        if name == "text":
+            return list(map("\n".join, zip(self._column("subject", headers, bodies), bodies, strict=True)))
+        return {"headers": headers, "body": bodies}.get(name) or [""] * len(bodies)
+
+    def _headers(self, lines: bytes) -> str:
+        text = lines.decode() if lines.isascii() else lines.decode(self._undeclared_charset(lines), "replace")
+        return without_verdicts(_decode_words(text) if "=?" in text else text)
+
+    def _body(self, mail: bytes, split: Split) -> str:
+        # A single part of text need not be decoded past what is read. Quoted-printable can triple it.
+        enough = len(mail) if NEEDS_ALL.search(split.mime) else 3 * BYTES_PER_CHARACTER * self.body_characters
+        body = mail[split.body_start : split.body_start + enough]
+        if not split.mime:
+            return self._decode(body.removeprefix(codecs.BOM_UTF8), None)
+        if split.body_start + enough < len(mail):
+            body = body[: body.rfind(b"\n") + 1] or body[: len(body) // 4 * 4]
         try:
-            root = parse_email_tree(raw, mode="lazy")
-            headers = root.headers
+            # Given only the headers that matter to it, the parser takes a fifth of the time.
+            root = parse_email_tree(b"%b\n%b" % (split.mime, body), mode="lazy")
             if root.children or not root.content_type.startswith("multipart/"):
-                return headers, self._body(root)
+                return self._visible_text(root, split.mime)
         except MimeStructureError as error:
             raise RecordError(f"too deep: {error}") from None
         except ParseError:
             pass
         # Broken encodings and boundaries are common in spam, so the body is read as it stands.
-        end = HEADER_END.search(raw)
-        head, body = (raw[: end.end()], raw[end.end() :]) if end else (b"", raw)
-        with suppress(ParseError):
-            headers = headers or parse_email_tree(head, mode="lazy").headers
-        return headers, self._decode(body, _declared_charset(headers))
+        return self._decode(body, _charset_in(split.mime[:300].decode("latin-1")))
 
-    def _body(self, root: PyLazyMimePart) -> str:
+    def _visible_text(self, root: PyLazyMimePart, mime: bytes) -> str:
+        if not root.children:
+            return self._part_text(root, mime.decode("latin-1"))
         texts, room = [], self.body_characters
         for part in _visible_parts(root, 0):
             if room <= 0:
                 break
-            texts.append(self._part_text(part))
-            room -= len(texts[-1])
+            types = [values[0] for name, values in part.headers.items() if name.lower() == "content-type"]
+            texts.append(self._part_text(part, "".join(types)))
+            room -= len(texts[-1]) + 1
         return "\n".join(texts)
 
-    def _part_text(self, part: PyLazyMimePart) -> str:
-        if part.content_type == "text/html":
-            content = part.content or b""
-            # Style sheets before the body can be longer than all that is read.
-            body = HTML_BODY.search(content)
-            start = body.start() if body else 0
-            return _html_text(self._decode(content[start:], _declared_charset(part.headers), HTML_PER_CHARACTER))
-        if part.content_type.startswith("text/") and part.disposition != "attachment":
-            return self._decode(part.content or b"", _declared_charset(part.headers))
-        return f"{part.content_type} {part.filename}"
+    def _part_text(self, part: PyLazyMimePart, content_type: str) -> str:
+        kind = part.content_type
+        if not kind.startswith("text/") or part.disposition == "attachment":
+            return f"{kind} {part.filename}"
+        content, charset = part.content or b"", _charset_in(content_type[:300])
+        if kind != "text/html":
+            return self._decode(content, charset)
+        # Style sheets before the body can be longer than all that is read.
+        body = HTML_BODY.search(content)
+        return _html_text(self._decode(content[body.start() if body else 0 :], charset, BYTES_PER_CHARACTER))
 
     def _decode(self, content: bytes, charset: str | None, stretch: int = 1) -> str:
         characters = self.body_characters * stretch
         head = content[:characters]
-        if head.isascii() and (charset is None or not charset.startswith(("utf-16", "utf-32", "utf-7", "iso2022", "hz"))):
+        if head.isascii() and not (charset and charset.startswith(NOT_LIKE_ASCII)):
             return head.decode()
-        head = content[: characters * 2]
+        head = content[: self.body_characters * BYTES_PER_CHARACTER]
         return head.decode(charset or self._undeclared_charset(head), "replace")[:characters]
 
     def _undeclared_charset(self, content: bytes) -> str:
@@ -137,35 +120,33 @@ class MailReader:
             return self.charset if DOUBLE_BYTE_RUN.search(content) else "cp1252"
         return "utf-8"
 
-    def _redecode(self, line: str) -> str:
-        """The parser reads raw 8-bit headers as Latin-1."""
-        try:
-            raw = line.encode("latin-1")
-        except UnicodeEncodeError:
-            return line
-        return raw.decode(self._undeclared_charset(raw + b" "), "replace")
 
-
-@lru_cache(maxsize=4096)
-def _line_prefix(name: str) -> str:
-    name = name.lower()
-    return "" if len(name) > limits.WORD_BYTES or IGNORED_HEADER.match(name) else f"{name.strip()}:"
+def _decode_words(lines: str) -> str:
+    """RFC 2047, as in "=?utf-8?B?...?="."""
+    tidy = lines.split("\n")
+    for number, line in enumerate(tidy):
+        if "=?" in line and line.isascii():
+            name, _, value = line.partition(":")
+            try:
+                decoded = parse_email_tree(f"X: {value}\n\n", mode="metadata").headers["X"][0]
+            except (ParseError, LookupError):
+                continue
+            tidy[number] = f"{name}:{decoded}".replace("\n", " ")
+    return "\n".join(tidy)
 
 
 def _visible_parts(part: PyLazyMimePart, depth: int) -> Iterator[PyLazyMimePart]:
     if depth > limits.MIME_DEPTH:
         raise RecordError(f"too deep: MIME parts may nest {limits.MIME_DEPTH} levels")
-    children = part.children
+    children: Sequence[PyLazyMimePart] = part.children
     if not children:
         yield part
-    # Readers show the last alternative; spam puts innocent text in the others.
-    for child in children[-1:] if part.content_type == "multipart/alternative" else children:
+    if part.content_type == "multipart/alternative":
+        # Readers show the last alternative that they can; spam puts innocent text in the others.
+        shown = [child for child in children if child.children or child.content_type in ("text/plain", "text/html")]
+        children = (shown or children)[-1:]
+    for child in children:
         yield from _visible_parts(child, depth + 1)
-
-
-def _declared_charset(headers: dict[str, list[str]]) -> str | None:
-    values = headers.get("Content-Type") or [v[0] for name, v in headers.items() if name.lower() == "content-type"]
-    return _charset_in(values[0][:HEADER_CHARACTERS]) if values else None
 
 
 @lru_cache(maxsize=1024)
@@ -173,19 +154,16 @@ def _charset_in(content_type: str) -> str | None:
     declared = CHARSET.search(content_type)
     try:
         name = codecs.lookup(declared[1]).name if declared else "ascii"
-        if name not in SUPERSETS:
-            b"text".decode(name, "replace")
+        if name in NOT_CHARSETS:
+            return None
+        # Refuses a codec that is not for text.
+        b"text".decode(name, "replace")
     except (LookupError, ValueError):
         return None
     return SUPERSETS.get(name, name)
 
 
 def _html_text(html: str) -> str:
-    tree = LexborHTMLParser(html)
+    tree = LexborHTMLParser(HTML_BREAK.sub(" <", html))
     tree.strip_tags(["style", "script"])
-    # Inline tags may split a word, which a reader sees whole.
-    for block in tree.css("p, div, br, td, th, li, h1, h2, h3, h4, h5, h6, option, title, a"):
-        block.insert_before(" ")
-        block.insert_after(" ")
-    links = [node.attrs.get("href") or node.attrs.get("src") or "" for node in tree.css("a, img")]
-    return " ".join([*tree.text().split(), *(link[:HEADER_CHARACTERS] for link in links)])
+    return " ".join([*tree.text().split(), *HTML_LINK.findall(html)])

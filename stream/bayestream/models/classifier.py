@@ -7,6 +7,7 @@ import numpy as np
 from bayestream.changes import Change
 from bayestream.config import Config
 from bayestream.jit import Array
+from bayestream.json_columns import Column
 from bayestream.models.explanations import Explanations
 from bayestream.models.fields import Batch, Fields, Scored
 from bayestream.models.forgetting import Forgetting
@@ -115,15 +116,13 @@ class Classifier(Kind):
             self.fields.settle(scored, within)
         ranking = Ranking(combined.probabilities, self.labels, output, at_least=TOP)
         if self.keeps_score:
-            truths = lessons.truths[part]
-            losses = ranking.losses(truths)
-            judged = (lessons.is_labelled & lessons.is_new & ~lessons.records.learn_only)[part]
-            self.scorecard.judge(truths[judged], ranking.predicted[judged], ranking.chances[judged, 0], losses[judged])
+            judged = ranking.judged(lessons.truths[part])
+            self.scorecard.judge(judged.where((lessons.is_labelled & lessons.is_new & ~lessons.records.learn_only)[part]))
             if self.ledger and lessons.plan:
                 counted = self.fields.counted(scored, within)
-                lessons.enter(self.ledger, part, counted, ranking, losses, self.scorecard, self.saving)
+                lessons.enter(self.ledger, part, counted, ranking, judged.losses, self.scorecard, self.saving)
 
-        columns = {}
+        columns: dict[str, Column] = {}
         if mode.answer:
             posteriors = ranking.posteriors()
             columns = {"prediction": ranking.predictions(), "posterior": posteriors, "label": lessons.names[part]}
@@ -136,7 +135,7 @@ class Classifier(Kind):
             if output.reasons:
                 columns["reasons"] = explanations.reasons(output.reasons)
             if mode.explain:
-                columns["steps"] = explanations.steps(posteriors)
+                columns["steps"] = explanations.steps(posteriors.as_dicts())
         return Answers(part.start, part.stop, columns)
 
     def _run_on(self, sequences: list[str], combined: Combined, is_new: Array, mode: Mode) -> Array:

@@ -1,13 +1,15 @@
 """Token counts by class: the Python side of sparse.py."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
+from msgspec import Raw
 
 from bayestream import limits
 from bayestream.changes import Change, Merge
-from bayestream.features.tokens import Tokens, unpack, whole_values
+from bayestream.features.tokens import Tokens, as_list, unpack, whole_values
 from bayestream.jit import Array, kernel
 from bayestream.models import sparse
 from bayestream.models.sparse import (
@@ -26,6 +28,7 @@ from bayestream.models.sparse import (
 from bayestream.models.tables import Labels, Table, widen
 
 KEPT_BY_PRUNING = 0.8
+Speller = Callable[[Array, int], list[str]]
 
 
 class CountTable(Table):
@@ -92,7 +95,8 @@ class CountTable(Table):
             return []
         delta, self._unsaved = self._delta[: self._unsaved], 0
         self._delta_slots.fill(-1)
-        return list(self._changes("add", delta["row"], delta["column"], delta["amount"]))
+        delta = delta[delta["amount"] != 0]
+        return list(self._changes("add", delta["row"], delta["column"], delta["amount"], _left_packed))
 
     def merge(self, part: str, change: Change) -> None:
         column = self.labels.column(part)
@@ -106,7 +110,7 @@ class CountTable(Table):
 
     def dump(self) -> Iterable[Change]:
         cells = self.list_cells(np.arange(self.arrays.sizes[ROWS]))
-        return self._changes("set", cells["row"], cells["column"], cells["before"])
+        return self._changes("set", cells["row"], cells["column"], cells["before"], unpack)
 
     def fade(self, factor: float) -> None:
         sparse.fade(self.arrays, factor)
@@ -116,9 +120,13 @@ class CountTable(Table):
         """Takes out the least counted tokens. Yields wherever a checkpoint may end."""
         table, weights = self.arrays, np.empty(self.arrays.sizes[ROWS])
         sparse.weigh_rows(table, np.uint64(table.sizes[LIVE_CELLS] * table.sizes[VOCABULARY]), weights)
-        order = np.argsort(weights)
-        excess = self.cells - int(KEPT_BY_PRUNING * self.max_cells)
-        doomed = self.list_cells(order[: np.searchsorted(table.rows["size"][order].cumsum(), excess) + 1])
+        live = np.flatnonzero(weights)
+        # The lightest rows have a cell or more each, so this many are sure to be enough.
+        excess = min(self.cells - int(KEPT_BY_PRUNING * self.max_cells), len(live))
+        lightest = live[np.argpartition(weights[live], excess - 1)[:excess]]
+        lightest = lightest[np.argsort(weights[lightest])]
+        enough = np.searchsorted(table.rows["size"][lightest].cumsum(), self.cells - KEPT_BY_PRUNING * self.max_cells)
+        doomed = self.list_cells(lightest[: enough + 1])
         step = limits.CHECKPOINT_CELLS // 8
         self.arrays = table = table._replace(journal=_grown(table.journal, 0, step))
         for start in range(0, len(doomed), step):
@@ -135,20 +143,24 @@ class CountTable(Table):
         return cells
 
     def spell(self, rows: Array) -> list[str]:
-        packed = np.empty(sparse.pack_rows(self.arrays, rows, np.empty(0, np.uint8)), np.uint8)
-        sparse.pack_rows(self.arrays, rows, packed)
-        return unpack(packed, len(rows))
+        return unpack(self._pack(rows)[0], len(rows))
 
-    def _changes(self, merge: Merge, rows: Array, columns: Array, amounts: Array) -> Iterator[Change]:
+    def _pack(self, rows: Array) -> tuple[Array, Array]:
+        packed, ends = np.empty(48 * len(rows), np.uint8), np.zeros(len(rows) + 1, np.int64)
+        if (size := sparse.pack_rows(self.arrays, rows, packed, ends[1:])) > len(packed):
+            sparse.pack_rows(self.arrays, rows, packed := np.empty(size, np.uint8), ends[1:])
+        return packed[:size], ends
+
+    def _changes(self, merge: Merge, rows: Array, columns: Array, amounts: Array, spell: Speller) -> Iterator[Change]:
         order = np.argsort(columns.astype(np.int16), kind="stable")
-        cells, amounts = self.spell(rows[order]), amounts[order]
+        (packed, ends), amounts = self._pack(rows[order]), amounts[order]
         whole = amounts.clip(-1e15, 1e15).astype(np.int64)
         values = (whole if np.array_equal(whole, amounts) else amounts).tolist()
         bounds = [0, *np.bincount(columns).cumsum().tolist()]
         for label, (start, end) in zip(self.labels.names, pairwise(bounds), strict=False):
             if end > start:
-                table = f"{self.name}:{label}" if label else self.name
-                yield Change(table, merge, cells[start:end], values[start:end])
+                cells = spell(packed[ends[start] : ends[end]], end - start)
+                yield Change(f"{self.name}:{label}" if label else self.name, merge, cells, values[start:end])
 
     def _rebuild_delta(self, room: int) -> None:
         earlier = self._delta[: self._unsaved]
@@ -178,8 +190,14 @@ def one_column() -> Labels:
     return labels
 
 
+def _left_packed(packed: Array, count: int) -> list[str]:
+    """A drained change is only ever encoded, so its cells need not become Python strings on the way."""
+    return cast(list[str], Raw(as_list(packed, count)))
+
+
 def _empty(rows: int, cells: int, text: int) -> Sparse:
-    contents = np.empty(rows, ROW), np.empty(cells, CELL), np.empty(text, np.uint8)
+    # `find_all` reads row 0 even of an empty table.
+    contents = np.zeros(rows or 1, ROW), np.empty(cells, CELL), np.empty(text, np.uint8)
     return Sparse(_slots_for(rows), *contents, np.zeros(0), np.empty(0, ENTRY), np.zeros(6, np.int64))
 
 

@@ -6,7 +6,6 @@ A record's weight follows from its time alone, so counts come out the same in an
 import math
 import time
 from collections.abc import Iterable
-from datetime import UTC
 
 import numpy as np
 from msgspec.structs import replace
@@ -36,7 +35,7 @@ class Forgetting:
         """Each record's time, rounded down to a step. A labelled record without a sound one is rejected."""
         if self.column:
             moments = records.moments(self.column)
-            times = np.array([at.replace(tzinfo=at.tzinfo or UTC).timestamp() if at else np.nan for at in moments])
+            times = np.where(np.isnat(moments), np.nan, moments.astype(np.int64))
             for index in np.flatnonzero(is_labelled & ~(times < time.time() + FUTURE_SECONDS)).tolist():
                 records.reject(index, f"column {self.column}: the time is missing or in the future")
         else:

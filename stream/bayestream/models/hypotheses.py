@@ -63,9 +63,8 @@ class Hypotheses(Kind):
                 accepted[start + index] = False
 
             ranking = Ranking(posteriors, self.labels, self.config.output)
-            judged = accepted[part] & (truths[part] >= 0) & ~records.learn_only[part]
-            losses = ranking.losses(truths[part])
-            self.scorecard.judge(truths[part][judged], ranking.predicted[judged], ranking.chances[judged, 0], losses[judged])
+            is_judged = accepted[part] & (truths[part] >= 0) & ~records.learn_only[part]
+            self.scorecard.judge(ranking.judged(truths[part]).where(is_judged))
             if mode.learn:
                 self.classes.add(truths[part], accepted[part].astype(float))
                 for outcome, times in zip(self.outcomes, np.bincount(rows[part][accepted[part]]).tolist(), strict=False):
@@ -80,7 +79,7 @@ class Hypotheses(Kind):
                     "outcome": outcomes[part],
                 }
             if mode.explain:
-                answers.columns["steps"] = self._steps(sequences[part], outcomes[part], answers)
+                answers.columns["steps"] = self._steps(sequences[part], outcomes[part], ranking)
             yield answers
 
     def _admit_sequences(self, records: Records, sequences: list[str]) -> None:
@@ -95,12 +94,12 @@ class Hypotheses(Kind):
                 else:
                     records.reject(index, f"too many live sequences: limits.sequences is {most}")
 
-    def _steps(self, sequences: list[str], outcomes: list[str], answers: Answers) -> list[list[Step]]:
+    def _steps(self, sequences: list[str], outcomes: list[str], ranking: Ranking) -> list[list[Step]]:
         size = len(sequences)
         priors = np.tile(self.log_priors, (size, 1))
         before = self.running.advance(sequences, priors, np.zeros(priors.shape), np.zeros(size, bool), False)
-        beliefs = Ranking(before, self.labels, self.config.output).posteriors()
+        beliefs = Ranking(before, self.labels, self.config.output).posteriors().as_dicts()
         return [
             [Step("prior", sequence, belief), Step(self.config.input.outcome, outcome, posterior)]
-            for sequence, outcome, belief, posterior in zip(sequences, outcomes, beliefs, answers.columns["posterior"], strict=True)
+            for sequence, outcome, belief, posterior in zip(sequences, outcomes, beliefs, ranking.posteriors().as_dicts(), strict=True)
         ]

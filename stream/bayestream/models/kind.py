@@ -1,9 +1,8 @@
 """What the engine needs from a kind of model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from bayestream import limits
 from bayestream.changes import Change
 from bayestream.config import Config
 from bayestream.jit import Array
+from bayestream.json_columns import Column
 from bayestream.models.counts import CountTable
 from bayestream.models.scorecard import Scorecard
 from bayestream.models.tables import Labels, Table
@@ -35,7 +35,7 @@ class Answers:
     start: int
     stop: int
     # A key of the published message -> its value for each record.
-    columns: dict[str, Sequence[Any]] = field(default_factory=dict)
+    columns: dict[str, Column] = field(default_factory=dict)
 
 
 class Kind(ABC):

@@ -65,7 +65,9 @@ class Ledger(Table):
         self._slots_used = 0
         # Entries that another repeats: two workers met the same record at once, in different partitions.
         self.twins: set[int] = set()
-        self._written: list[tuple[Array, Array]] = []
+        self._written: list[Array] = []
+        # What entries held at the last checkpoint, if they held anything.
+        self._earlier: dict[int, bytes] = {}
         self._dropped: list[Page] = []
         self._unsaved = 0.0
         self._next_expiry = 0.0
@@ -74,9 +76,10 @@ class Ledger(Table):
         size = len(fresh)
         if given is None:
             given = np.full(size, -1)
-            numbers, which = np.unique(offsets // PAGE, return_inverse=True)
-            slots = np.array([self._slot((partition, number), int(time.time())) for number in numbers.tolist()])
-            targets = slots[which] * PAGE + offsets % PAGE
+            pages = offsets // PAGE
+            numbers = [int(pages[0]), *pages[1:][pages[1:] != pages[:-1]].tolist()]
+            slots = np.array([self._slot((partition, number), int(time.time())) for number in numbers])
+            targets = offsets + ((slots - numbers) * PAGE)[np.searchsorted(numbers, pages)]
             self._heads[partition] = int(offsets[-1])
         else:
             targets = given
@@ -96,8 +99,10 @@ class Ledger(Table):
         ledger_index.write(self.index, fresh, plan.given[part], plan.wanted[part], targets, classes, origins, old)
         is_repeat = origins >= 0
         if saving:
-            added = targets[(fresh["flags"] > 0) & (targets != origins)]
-            self._note(added, np.zeros(len(added), ENTRY), NEW_CELLS)
+            self._note(targets[(fresh["flags"] > 0) & (targets != origins)], None, NEW_CELLS)
+        if not is_repeat.any():
+            return old[:0], old[:0]
+        if saving:
             self._note(origins[is_repeat], old[is_repeat], CHANGED_CELLS)
         return old[is_repeat], fresh[is_repeat]
 
@@ -152,7 +157,7 @@ class Ledger(Table):
         lifetime = self.settings.window_days * 86_400
         self._next_expiry = now + min(60.0, lifetime)
         by_age = sorted(self.pages, key=lambda page: (self._newest[page], page[1]))
-        unsaved = {slot for positions, _ in self._written for slot in np.unique(positions // PAGE).tolist()}
+        unsaved = {slot for positions in self._written for slot in np.unique(positions // PAGE).tolist()}
         for rank, page in enumerate(by_age):
             if rank >= len(by_age) - most and self._newest[page] + 1 > now - lifetime:
                 break
@@ -168,7 +173,7 @@ class Ledger(Table):
         changes = [Change(self._table(page), "drop") for page in self._dropped]
         if self._written:
             changes += self._patches()
-        self._written, self._dropped, self._unsaved = [], [], 0.0
+        self._written, self._earlier, self._dropped, self._unsaved = [], {}, [], 0.0
         return changes
 
     def merge(self, part: str, change: Change) -> None:
@@ -176,7 +181,7 @@ class Ledger(Table):
         if change.merge == "drop":
             self._release((partition, number))
         for patch in change.patches:
-            entries = np.frombuffer(patch.new, ENTRY, len(patch.new) // ENTRY.itemsize)
+            entries = np.frombuffer(data := patch.new, ENTRY, len(data) // ENTRY.itemsize)
             place = patch.start // ENTRY.itemsize
             start = self._slot((partition, number), int(entries["seen"].max())) * PAGE + place
             self._reserve_slots(int(np.count_nonzero(entries["id"])))
@@ -189,24 +194,28 @@ class Ledger(Table):
     def dump(self) -> Iterable[Change]:
         return []
 
-    def _note(self, positions: Array, earlier: Array, cells_each: float) -> None:
+    def _note(self, positions: Array, earlier: Array | None, cells_each: float) -> None:
+        if earlier is not None:
+            is_first = ~np.isin(positions, np.concatenate([np.empty(0, np.int64), *self._written]))
+            for position, held in zip(positions[is_first].tolist(), earlier.view(RAW)[is_first].tolist(), strict=True):
+                self._earlier.setdefault(position, held)
         if len(positions):
-            self._written.append((positions, earlier.view(RAW)))
+            self._written.append(positions)
             self._unsaved += cells_each * len(positions)
 
     def _patches(self) -> Iterator[Change]:
         """Each stretch of written entries, with what it held before, so that no other worker's write is lost."""
-        written, earlier = map(np.concatenate, zip(*self._written, strict=True))
-        positions, firsts = np.unique(written, return_index=True)
-        earlier = earlier[firsts]
-        existed = earlier.view(ENTRY)["flags"] > 0
+        positions = np.sort(np.concatenate(self._written))
+        positions = positions[np.diff(positions, prepend=-1) > 0]
+        existed = np.isin(positions, [*self._earlier])
         is_break = (np.diff(positions) != 1) | (positions[1:] % PAGE == 0) | np.diff(existed)
         patches: dict[int, list[Patch]] = {}
         entries = self.index.entries.view(RAW)
         for start, stop in pairwise([0, *(np.flatnonzero(is_break) + 1).tolist(), len(positions)]):
             first = int(positions[start])
-            new, expected = entries[first : first + stop - start], earlier[start : stop if existed[start] else 0]
-            patch = Patch(first % PAGE * ENTRY.itemsize, new.tobytes(), expected.tobytes())
+            stretch = range(first, first + stop - start)
+            expected = b"".join(map(self._earlier.__getitem__, stretch)) if existed[start] else b""
+            patch = Patch.of(first % PAGE * ENTRY.itemsize, entries[first : stretch.stop].tobytes(), expected)
             patches.setdefault(first // PAGE, []).append(patch)
         for slot, own in patches.items():
             yield Change(self._table(self._places[slot]), "patch", patches=own)
@@ -237,7 +246,7 @@ class Ledger(Table):
     def _release(self, page: Page) -> None:
         if page in self.pages:
             slot = self.pages.pop(page)
-            if any((positions // PAGE == slot).any() for positions, _ in self._written):
+            if any((positions // PAGE == slot).any() for positions in self._written):
                 raise StaleError("a record left the window while its label was being learned")
             self.index.entries[slot * PAGE : (slot + 1) * PAGE].view(np.uint8).fill(0)
             self._free.append(slot)

@@ -1,6 +1,7 @@
 """Decides what each record of a batch teaches a classifier, given its label and the ledger."""
 
 import time
+from itertools import repeat
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from bayestream.models.kind import Mode
 from bayestream.models.ledger import CHANGED_CELLS, NEW_CELLS, Ledger, Plan, hash_ids
 from bayestream.models.ledger_index import ENTRY, FORGET, KEEP, LIVE, PREDICTED, PUBLISHED, TOP
 from bayestream.models.posteriors import Ranking
-from bayestream.models.scorecard import Scorecard
+from bayestream.models.scorecard import Judged, Scorecard
 from bayestream.models.tables import Labels, code_of
 from bayestream.records import Records
 
@@ -32,7 +33,7 @@ class Lessons:
     ) -> None:
         self.records, self.labels, self.entries = records, labels, entries
         self.names = records.labels(labels.names)
-        is_labelled = np.fromiter(map(bool, self.names), bool, records.size)
+        is_labelled = np.full(records.size, True) if all(self.names) else np.array(list(map(bool, self.names)))
         self.times = np.zeros(records.size)
         if forgetting and mode.learn:
             self.times = forgetting.times(records, is_labelled)
@@ -42,7 +43,7 @@ class Lessons:
         columns = {"": -1, **labels.columns}
         if mode.learn and not columns.keys() >= {*self.names}:
             self._admit_classes(columns, None if mode.accepted else config.limits.classes)
-        self.truths = np.array([columns.get(name, -1) for name in self.names])
+        self.truths = np.fromiter(map(columns.get, self.names, repeat(-1)), np.int64, records.size)
         self.accepted = records.accepted()
         self.is_labelled = is_labelled & self.accepted
         self.is_new = self.accepted
@@ -61,7 +62,7 @@ class Lessons:
                 fresh["features"] = fields.fingerprints(batch, records.size)
         fresh["label"], fresh["dated"], fresh["seen"] = np.maximum(wanted, 0), self.times, int(time.time())
         fresh["flags"] = self.accepted * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
-        self.plan = ledger.plan(fresh, wanted, self.entries, records.partition, np.array(records.offsets))
+        self.plan = ledger.plan(fresh, wanted, self.entries, records.partition, np.fromiter(records.offsets, np.int64, records.size))
         before = self.plan.before
         self.is_new = self.accepted & (before < 0)
         self.is_learned &= wanted != before
@@ -91,7 +92,7 @@ class Lessons:
             predicted = self.labels.with_codes(entries["likeliest"] * (entries["flags"] & PREDICTED > 0))
             confidence = np.exp(entries["log_chances"][:, 0].astype(float))
             truths = self.labels.with_codes(entries["label"])
-            scorecard.judge(truths, predicted, confidence, entries["loss"].astype(float), sign)
+            scorecard.judge(Judged(truths, predicted, confidence, entries["loss"].astype(float)), sign)
 
     def _admit_classes(self, columns: dict[str, int], most: int | None) -> None:
         for index, name in enumerate(self.names):

@@ -1,12 +1,13 @@
 """From rows of probabilities to what is published and measured."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from bayestream.config import Output
 from bayestream.jit import Array, kernel, kernel_step
+from bayestream.json_columns import Posteriors
+from bayestream.models.scorecard import Judged
 from bayestream.models.tables import Labels
 
 LEAST_PROBABILITY = 1e-15
@@ -44,37 +45,30 @@ class Ranking:
         self.predicted = np.where(self.chances[:, 0] >= output.min_probability, self.columns[:, 0], -1)
 
     def predictions(self) -> Sequence[str | None]:
-        return self._names(self.predicted)
+        return np.array([*self.labels.names, None], object)[self.predicted].tolist()  # type: ignore[no-any-return]
 
-    def posteriors(self) -> list[dict[Any, float]]:
-        columns, chances = self.columns[:, : self.top], self.chances[:, : self.top]
-        posteriors = list(map(dict, map(zip, self._names(columns), chances.tolist())))
-        for record in np.flatnonzero(columns[:, -1:] < 0).tolist():
-            del posteriors[record][None]
-        return posteriors
+    def posteriors(self) -> Posteriors:
+        return Posteriors(self.labels.names, self.columns[:, : self.top].copy(), self.chances[:, : self.top])
 
-    def losses(self, truths: Array) -> Array:
-        """The log loss for each true column. With no posterior yet, the probability counts as one half."""
+    def judged(self, truths: Array) -> Judged:
+        """With no posterior yet, the true class's probability counts as one half."""
         losses = np.empty(len(truths))
         _log_losses(self.probabilities, self.columns, truths, losses)
-        return losses
-
-    def _names(self, columns: Array) -> list[Any]:
-        return np.array([*self.labels.names, None], object)[columns].tolist()  # type: ignore[no-any-return]
+        return Judged(truths, self.predicted, self.chances[:, 0], losses)
 
 
 @kernel
 def _rank(probabilities: Array, alphabetical: Array, columns: Array, chances: Array) -> None:
     """Ties go by name, since the order of the columns depends on how the model was loaded."""
     for record in range(len(probabilities)):
+        own, best_columns, best = probabilities[record], columns[record], chances[record]
         for column in alphabetical:
-            chance, place = probabilities[record, column], columns.shape[1]
-            while place and chance > chances[record, place - 1]:
-                place -= 1
-                if place + 1 < columns.shape[1]:
-                    columns[record, place + 1] = columns[record, place]
-                    chances[record, place + 1] = chances[record, place]
-                columns[record, place], chances[record, place] = column, chance
+            chance, place = own[np.uint64(column)], len(best) - 1
+            if chance > best[np.uint64(place)]:
+                while place and chance > best[np.uint64(place - 1)]:
+                    best_columns[place], best[place] = best_columns[place - 1], best[place - 1]
+                    place -= 1
+                best_columns[place], best[place] = column, chance
 
 
 @kernel

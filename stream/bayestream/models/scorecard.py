@@ -1,17 +1,18 @@
 """How well the published predictions did, overall and lately."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from bayestream.changes import Change
-from bayestream.jit import Array
-from bayestream.models.tables import Gauges, Labels, Table, Tally
+from bayestream.jit import Array, kernel
+from bayestream.models.tables import Gauges, Labels, Table, Tally, widen
 
 RECENT_RECORDS = 1000
 CALIBRATION_BINS = 10
+CALIBRATION_SUMS = ("records", "confidence", "right")
+CALIBRATION_CELLS = [f"{name}:{number}" for name in CALIBRATION_SUMS for number in range(CALIBRATION_BINS)]
 
 
 class Judged(NamedTuple):
@@ -22,32 +23,40 @@ class Judged(NamedTuple):
     confidence: Array
     losses: Array
 
+    def where(self, is_wanted: Array) -> "Judged":
+        return Judged(*[column[is_wanted] for column in self])
+
 
 class Confusion(Table):
     """For each true class, how often each class was predicted. No worker needs to read it."""
 
-    def __init__(self, name: str, labels: Labels) -> None:
-        self.name = name
-        self.labels = labels
-        self._unsaved = Counter[int]()
+    name = "confusion"
 
-    def add_pairs(self, truths: Array, predicted: Array, sign: int) -> None:
-        pairs = (truths << 16 | predicted)[truths >= 0].tolist()
-        (self._unsaved.update if sign > 0 else self._unsaved.subtract)(pairs)
+    def __init__(self, labels: Labels) -> None:
+        self.labels = labels
+        self._pairs = np.zeros((0, 0), np.int64)
+        # At least as many as the pairs that are not zero.
+        self.touched = 0
+
+    @property
+    def pairs(self) -> Array:
+        if len(self._pairs) < len(self.labels):
+            self._pairs = widen(widen(self._pairs.T, len(self.labels)).T, len(self.labels))
+        return self._pairs
 
     @property
     def unsaved(self) -> int:
-        return len(self._unsaved)
+        return self.touched
 
     def drain(self) -> Iterable[Change]:
-        names, changes = self.labels.names, dict[int, Change]()
-        for pair, times in self._unsaved.items():
-            if pair >> 16 not in changes:
-                changes[pair >> 16] = Change(f"{self.name}:{names[pair >> 16]}", "add")
-            changes[pair >> 16].cells.append(names[pair & 0xFFFF])
-            changes[pair >> 16].values.append(times)
-        self._unsaved.clear()
-        return changes.values()
+        names, changes = self.labels.names, []
+        for truth in np.flatnonzero(self._pairs.any(axis=1)) if self.touched else ():
+            row = self._pairs[truth]
+            columns = np.flatnonzero(row).tolist()
+            changes.append(Change(f"{self.name}:{names[truth]}", "add", [names[at] for at in columns], row[columns].tolist()))
+            row.fill(0)
+        self.touched = 0
+        return changes
 
     def merge(self, part: str, change: Change) -> None:
         pass
@@ -61,7 +70,7 @@ class Scorecard:
         self.labels = labels
         self.metrics = Tally("metrics")
         self.recent = Gauges("recent")
-        self.confusion = Confusion("confusion", labels)
+        self.confusion = Confusion(labels)
         self.calibration = Tally("calibration")
         self.tables: list[Table] = [self.metrics, self.recent, self.confusion, self.calibration]
         self.watcher: Callable[[Judged], None] | None = None
@@ -74,21 +83,38 @@ class Scorecard:
         self.recent.blend("accuracy", scored - errors, scored, RECENT_RECORDS)
         self.recent.blend("log_loss", loss, scored, RECENT_RECORDS)
 
-    def judge(self, truths: Array, predicted: Array, confidence: Array, losses: Array, sign: int = 1) -> None:
+    def judge(self, judged: Judged, sign: int = 1) -> None:
         """Columns are -1 for a class that has none, and for no prediction, which counts as an error."""
-        if not len(truths):
+        if not len(judged.truths):
             return
-        is_right, is_made = (truths == predicted) & (predicted >= 0), predicted >= 0
-        self.count(sign * len(truths), sign * int((~is_right).sum()), sign * float(losses.sum()))
-        self.confusion.add_pairs(truths[is_made], predicted[is_made], sign)
-        bins = np.minimum(confidence[is_made] * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
-        for name, weights in (("records", None), ("confidence", confidence[is_made]), ("right", is_right[is_made])):
-            for number, amount in enumerate(np.bincount(bins, weights).tolist()):
-                self.calibration.add(f"{name}:{number}", sign * amount)
+        bins = np.zeros((len(CALIBRATION_SUMS), CALIBRATION_BINS))
+        errors, loss, touched = _tally(judged, sign, self.confusion.pairs, bins)
+        self.confusion.touched += touched
+        self.count(sign * len(judged.truths), sign * errors, sign * loss)
+        for cell, amount in zip(CALIBRATION_CELLS, bins.ravel().tolist(), strict=True):
+            if amount:
+                self.calibration.add(cell, sign * amount)
         if self.watcher and sign > 0:
-            self.watcher(Judged(truths, predicted, confidence, losses))
+            self.watcher(judged)
 
     def field_rates(self, field: str, records: int, missing: int, tokens: int, unseen: float) -> None:
         self.recent.blend(f"missing:{field}", missing, records, RECENT_RECORDS / 10)
         if tokens:
             self.recent.blend(f"unseen:{field}", unseen / tokens * records, records, RECENT_RECORDS / 10)
+
+
+@kernel
+def _tally(judged: Judged, sign: int, pairs: Array, bins: Array) -> tuple[int, float, int]:
+    errors, loss, touched = 0, 0.0, 0
+    for record, truth in enumerate(judged.truths):
+        predicted, confidence = judged.predicted[record], judged.confidence[record]
+        errors, loss = errors + (predicted != truth or predicted < 0), loss + judged.losses[record]
+        if predicted >= 0:
+            number = min(int(confidence * CALIBRATION_BINS), CALIBRATION_BINS - 1)
+            bins[0, number] += 1
+            bins[1, number] += confidence
+            bins[2, number] += predicted == truth
+            if truth >= 0:
+                touched += pairs[truth, predicted] == 0
+                pairs[truth, predicted] += sign
+    return errors, loss, touched

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream.features.tokens import Tokens, first_slot, mix
-from bayestream.jit import Array, kernel, kernel_step, kernel_view
+from bayestream.jit import Array, kernel, kernel_step, kernel_view, vector_step
 
 ROW = np.dtype([("hash", "u8"), ("first", "i4"), ("size", "i4"), ("room", "i4"), ("text_end", "i4")])
 CELL = np.dtype([("count", "f8"), ("column", "i8")])
 ENTRY = np.dtype([("amount", "f8"), ("row", "i4"), ("column", "i4"), ("record", "i8")])
 MOVE = np.dtype([("before", "f8"), ("after", "f8"), ("row", "i4"), ("column", "i4")])
+# Unsigned indexes spare numba its test for negative ones.
+ZERO = np.uint32(0)
 SEPARATOR = ord("|")
 # Indexes into `sizes`. VOCABULARY counts the rows that have a cell.
 ROWS, CELLS, TEXT, JOURNAL, VOCABULARY, LIVE_CELLS = range(6)
@@ -39,7 +41,7 @@ class Sparse(NamedTuple):
 @kernel_step
 def _slot_of(table: Sparse, hash_: np.uint64) -> int:
     slot = first_slot(hash_, len(table.slots))
-    while table.slots[slot] >= 0 and table.rows[table.slots[slot]].hash != hash_:
+    while table.slots[np.uint64(slot)] >= 0 and table.rows[np.uint32(table.slots[np.uint64(slot)])].hash != hash_:
         slot = (slot + 1) & (len(table.slots) - 1)
     return slot
 
@@ -48,8 +50,22 @@ def _slot_of(table: Sparse, hash_: np.uint64) -> int:
 def cells_of(table: Sparse, hash_: np.uint64) -> Array:
     """The token's cells: none if it was never counted."""
     index = table.slots[_slot_of(table, hash_)]
-    first, size = (table.rows[index].first, table.rows[index].size) if index >= 0 else (0, 0)
+    row = np.uint32(index)
+    first, size = (np.uint32(table.rows[row].first), np.uint32(table.rows[row].size)) if index >= 0 else (ZERO, ZERO)
     return table.cells[first : first + size]
+
+
+@kernel
+def find_all(table: Sparse, items: Array, spans: Array) -> None:
+    """Where each token's cells start and end. A loop this plain lets the processor overlap its cache misses."""
+    for at in range(len(items)):
+        spans[at, 0] = table.slots[np.uint64(first_slot(items[at].hash, len(table.slots)))]
+    for at in range(len(items)):
+        index = spans[at, 0]
+        if index >= 0 and table.rows[np.uint32(index)].hash != items[at].hash:
+            index = table.slots[_slot_of(table, items[at].hash)]
+        row = table.rows[np.uint32(max(index, 0))]
+        spans[at, 0], spans[at, 1] = row.first, row.first + (row.size if index >= 0 else 0)
 
 
 @kernel_step
@@ -96,11 +112,11 @@ def text_of_row(table: Sparse, index: int) -> Array:
     return table.text[table.rows[index - 1].text_end if index else 0 : table.rows[index].text_end]
 
 
-@kernel_step
+@vector_step
 def sum_of(cells: Array) -> float:
     total = 0.0
-    for cell in cells:
-        total += cell.count
+    for offset in range(len(cells)):
+        total += cells[offset].count
     return total
 
 
@@ -132,12 +148,14 @@ def _append_cell(table: Sparse, index: int, column: int) -> None:
 def update(table: Sparse, index: int, column: int, amount: float, overwrite: bool) -> tuple[float, float]:
     """Adds to a cell or sets it, never below zero. Returns its count before and after."""
     row = table.rows[index]
-    offset = 0
-    while offset < row.size and table.cells[row.first + offset].column != column:
-        offset += 1
+    cells, offset = table.cells[np.uint32(row.first) : np.uint32(row.first + row.size)], row.size
+    for place in range(len(cells)):
+        if cells[place].column == column:
+            offset = place
+            break
     if offset == row.size:
         _append_cell(table, index, column)
-    cell = table.cells[row.first + offset]
+    cell = table.cells[np.uint32(row.first + offset)]
     before = cell.count
     cell.count = after = amount if overwrite else before + amount
     if after <= ROUNDING * before:
@@ -160,7 +178,7 @@ def journal(table: Sparse, index: int, column: int, amount: float, record: int) 
     return before, after
 
 
-@kernel
+@kernel_step
 def count(table: Sparse, token: Any, text: Array, column: int, amount: float, record: int) -> tuple[float, float]:
     """Learns one token, or with a negative amount takes it back. Returns its count before and after."""
     return journal(table, intern(table, token.hash, text[:0], token, text), column, amount, record)
@@ -246,14 +264,15 @@ def weigh_rows(table: Sparse, salt: np.uint64, weights: Array) -> None:
 
 
 @kernel
-def pack_rows(table: Sparse, indexes: Array, packed: Array) -> int:
+def pack_rows(table: Sparse, indexes: Array, packed: Array, ends: Array) -> int:
     """Writes the rows' texts as MessagePack strings, as far as `packed` goes. Returns the bytes they need."""
     size = 0
-    for index in indexes:
+    for number, index in enumerate(indexes):
         text = text_of_row(table, index)
         if size + 3 + len(text) <= len(packed):
-            packed[size], packed[size + 1], packed[size + 2] = 0xDA, len(text) >> 8, len(text) & 0xFF
+            target = packed[size : size + 3 + len(text)]
+            target[0], target[1], target[2] = 0xDA, len(text) >> 8, len(text) & 0xFF
             for offset in range(len(text)):
-                packed[size + 3 + offset] = text[offset]
-        size += 3 + len(text)
+                target[3 + offset] = text[offset]
+        ends[number] = size = size + 3 + len(text)
     return size

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestream.changes import Change
 from bayestream.config import Config
-from bayestream.jit import Array, kernel_step, vector_kernel
+from bayestream.jit import Array, kernel_step, vector_kernel, vector_step
 from bayestream.models.posteriors import softmax
 from bayestream.models.sparse import FAINTEST
 from bayestream.models.tables import ClassTally, Labels, Table, widen
@@ -16,23 +16,28 @@ PRIOR = "prior"
 LEAST_WEIGHT = 0.01
 # One absurd record must not freeze the weights by swelling the sum of squared gradients.
 STEEPEST = 20.0
+# Per-class weights take steps of a fixed size, as a share of `rate`, so that they follow a changing world.
+OFFSET_RATE = 0.03
+BIAS_RATE = 2.0
+LATELY, SIGMAS = 50, 4.0
 
 
 class Parameters(Table):
-    """A number for each field, and one for each field and class. The prior counts as the last field."""
+    """A number for each field, and for some fields one for each class too."""
 
-    def __init__(self, name: str, fields: list[str], labels: Labels, shared: float, by_class: float | None) -> None:
+    def __init__(self, name: str, fields: list[str], labels: Labels, start: float, by_class: list[str], fill: float) -> None:
         self.name = name
-        self.rows = {field: row for row, field in enumerate([*fields, PRIOR])}
+        self.fields = fields
+        self.rows = {field: row for row, field in enumerate(by_class)}
         self.labels = labels
-        self.shared = np.full(len(fields), shared)
-        self.fill = by_class
-        self._by_class = np.empty((0 if by_class is None else len(self.rows), 0))
+        self.shared = np.full(len(fields), start)
+        self.fill = fill
+        self._by_class = np.empty((len(by_class), 0))
         self.is_changed = False
 
     @property
     def by_class(self) -> Array:
-        self._by_class = widen(self._by_class, len(self.labels), self.fill or 0.0)
+        self._by_class = widen(self._by_class, len(self.labels), self.fill)
         return self._by_class
 
     @property
@@ -46,14 +51,15 @@ class Parameters(Table):
 
     def merge(self, part: str, change: Change) -> None:
         if not part:
-            self.shared[[self.rows[cell] for cell in change.cells]] = change.values
-        elif self.fill is not None:
+            self.shared[list(map(self.fields.index, change.cells))] = change.values
+        elif part in self.rows:
             columns = [self.labels.column(cell) for cell in change.cells]
             self.by_class[self.rows[part], columns] = change.values
 
     def dump(self) -> Iterator[Change]:
-        yield Change(self.name, "set", [*self.rows][:-1], self.shared.tolist())
-        for field, values in zip(self.rows, self.by_class.tolist(), strict=False):
+        if self.fields:
+            yield Change(self.name, "set", self.fields, self.shared.tolist())
+        for field, values in zip(self.rows, self.by_class.tolist(), strict=True):
             yield Change(f"{self.name}:{field}", "set", [*self.labels.names], values)
 
 
@@ -67,7 +73,9 @@ class State(NamedTuple):
     weights: Array
     squares: Array
     offsets: Array
-    offset_squares: Array
+    bias_squares: Array
+    # Each class's records, with the last few counting most.
+    lately: Array
     rate: float
 
 
@@ -89,12 +97,13 @@ class Combiner:
         self.shares = ClassTally("shares", labels)
         # Many fields overlap, so together they start with the weight of three.
         start = 1.0 if learning.weights == "fixed" else min(1.0, 3 / len(fields))
-        by_class = learning.weights == "per-class"
-        self.weights = Parameters("weights", fields, labels, start, 0.0 if by_class else None)
-        self.squares = Parameters("gradients", fields, labels, 1.0, 1.0 if by_class else None)
+        by_class = [*fields, PRIOR] if learning.weights == "per-class" else [PRIOR]
+        self.weights = Parameters("weights", fields, labels, start, by_class, 0.0)
+        self.squares = Parameters("gradients", fields, labels, 1.0, [PRIOR], 1.0)
+        self.lately = Parameters("lately", [], labels, 0.0, ["classes"], 0.0)
         self.tables: list[Table] = [self.classes, self.shares]
         if learning.weights != "fixed":
-            self.tables += [self.weights, self.squares]
+            self.tables += [self.weights, self.squares, self.lately]
 
     def combine(self, evidence: Array, part: slice, labels: Array, amounts: Array, in_detail: bool) -> Combined:
         """Scores `part` of [field, record, class] evidence in order, learning each label after its score."""
@@ -106,7 +115,7 @@ class Combiner:
         if labels.max() >= 0:
             self.classes.note(labels, np.ones(size))
             self.shares.note(labels, amounts)
-            self.weights.is_changed = self.squares.is_changed = True
+            self.weights.is_changed = self.squares.is_changed = self.lately.is_changed = True
         return combined
 
     def take_back(self, labels: Array, amounts: Array) -> None:
@@ -122,7 +131,7 @@ class Combiner:
         share_weight = float(prior in ("learned", "smoothed"))
         weights, squares = self.weights, self.squares
         rate = 0.0 if self.learning.weights == "fixed" else self.learning.rate
-        learned = weights.shared, squares.shared, weights.by_class, squares.by_class, rate
+        learned = weights.shared, squares.shared, weights.by_class, squares.by_class[0], self.lately.by_class[0], rate
         return State(self.classes.counts, self.shares.counts, share_weight, fixed, *learned)
 
 
@@ -132,13 +141,13 @@ def _combine(
 ) -> None:
     """score = log prior + the sum over fields of weight * evidence, centred on the classes learned so far."""
     log_prior, is_known, errors = scratch[0], scratch[1], scratch[2]
-    width, by_class = len(log_prior), len(state.offsets) > 0
+    width, by_class = len(log_prior), len(state.offsets) > 1
     for column in range(width):
         _refresh(state, column, log_prior, is_known)
     for record, label in enumerate(labels):
         scores, known = out.probabilities[record], 0.0
         for column in range(width):
-            scores[column] = log_prior[column] + (state.offsets[-1, column] if by_class else 0.0)
+            scores[column] = log_prior[column] + state.offsets[-1, column]
             known += is_known[column]
         _copy_if_wanted(scores, out.priors, record)
         for field in range(len(evidence)):
@@ -158,7 +167,7 @@ def _combine(
         _copy_if_wanted(scores, out.scores, record)
         softmax(scores)
 
-        if state.rate and known >= 2 and label >= 0 and is_known[label]:
+        if state.rate and label >= 0 and not _is_sorted(state, label) and known >= 2 and is_known[label]:
             for column in range(width):
                 errors[column] = scores[column]
             errors[label] -= 1
@@ -173,7 +182,7 @@ def _combine(
 
 @vector_kernel
 def _descend(state: State, evidence: Array, record: int, errors: Array) -> None:
-    """One AdaGrad step on the log loss. `errors` is the posterior less the truth."""
+    """One step down the log loss, by AdaGrad for the weights and biases. `errors` is the posterior less the truth."""
     width = len(errors)
     for field in range(len(evidence)):
         own, gradient = evidence[field, record], 0.0
@@ -183,20 +192,33 @@ def _descend(state: State, evidence: Array, record: int, errors: Array) -> None:
         state.squares[field] += gradient * gradient
         step = state.rate * gradient / np.sqrt(state.squares[field])
         state.weights[field] = max(state.weights[field] - step, LEAST_WEIGHT)
-        if len(state.offsets):
-            offsets, squares = state.offsets[field], state.offset_squares[field]
+        if len(state.offsets) > 1:
+            offsets = state.offsets[field]
             for column in range(width):
-                _step(offsets, squares, column, _clip(errors[column] * own[column]), state.rate)
-    if len(state.offsets):
-        offsets, squares = state.offsets[-1], state.offset_squares[-1]
-        for column in range(width):
-            _step(offsets, squares, column, errors[column], 2 * state.rate)
+                offsets[column] -= state.rate * OFFSET_RATE * _clip(errors[column] * own[column])
+    biases, squares = state.offsets[-1], state.bias_squares
+    for column in range(width):
+        squares[column] += errors[column] * errors[column]
+        biases[column] -= state.rate * BIAS_RATE * errors[column] / np.sqrt(squares[column])
 
 
-@kernel_step
-def _step(offsets: Array, squares: Array, column: int, gradient: float, rate: float) -> None:
-    squares[column] += gradient * gradient
-    offsets[column] -= rate * gradient / np.sqrt(squares[column])
+@vector_step
+def _is_sorted(state: State, label: int) -> bool:
+    """Whether some class has lately been far commoner than overall, as when history is loaded class by class.
+
+    Weights fitted to such a stretch would learn to say that class whatever the evidence.
+    """
+    lately, shares, recent, overall, outliers = state.lately, state.shares, 1.0, FAINTEST, 0
+    for column in range(len(lately)):
+        lately[column] = max(lately[column] * (1 - 1 / LATELY), FAINTEST)
+        recent, overall = recent + lately[column], overall + shares[column]
+    lately[label] += 1
+    for column in range(len(lately)):
+        share = shares[column] * (1 / overall)
+        excess = lately[column] * (1 / recent) - share
+        # The floor keeps one record of a rare class from counting as a flood.
+        outliers += excess * abs(excess) * 2 * recent > SIGMAS**2 * (share * (1 - share) + 0.02)
+    return outliers > 0
 
 
 @kernel_step

@@ -135,6 +135,17 @@ local function in_chunks(command, key, arguments)
   end
 end
 
+-- Redis searches a hash of up to 512 fields from end to end, at four times the cost of a real hash table.
+-- One long field makes it switch for good.
+local LONG_FIELD = string.rep(' ', 300)
+local function speed_up(key)
+  local size = redis.call('HLEN', key)
+  if size > 32 and size <= 512 and redis.call('OBJECT', 'ENCODING', key) ~= 'hashtable' then
+    redis.call('HSET', key, LONG_FIELD, 0)
+    redis.call('HDEL', key, LONG_FIELD)
+  end
+end
+
 -- `tables` is a hash of each table's name -> "hash" or "page".
 local function perform(prefix, tables, changes, results, page_bytes)
   local kept, gone = {}, {}
@@ -159,6 +170,7 @@ local function perform(prefix, tables, changes, results, page_bytes)
       end
       in_chunks('HSET', key, written)
       in_chunks('HDEL', key, removed)
+      if merge == 'add' then speed_up(key) end
     end
     if merge ~= 'drop' then
       kept[#kept + 1] = name

@@ -85,7 +85,7 @@ class Replica:
                 replies = dict(zip(some, pipeline.execute(), strict=True))
             pages = {name: replies.pop(name) for name in some if listed[name] == b"page"}
             yield [
-                *(Change(name, "patch", patches=[Patch(0, page)]) for name, page in pages.items() if page),
+                *(Change(name, "patch", patches=[Patch.of(0, page)]) for name, page in pages.items() if page),
                 *(_scanned(name, cells) for name, (_, cells) in replies.items() if cells),
             ]
             for name, (cursor, _) in replies.items():
@@ -101,7 +101,7 @@ def _scanned(table: str, cells: dict[bytes, bytes]) -> Change:
 
 def _outcome_of(change: Change, stored: list[Any]) -> Iterator[Change]:
     if change.merge in ("drop", "patch"):
-        yield Change(change.table, change.merge, patches=[Patch(patch.start, patch.new) for patch in change.patches])
+        yield Change(change.table, change.merge, patches=[Patch.of(patch.start, patch.new) for patch in change.patches])
         return
     is_kept = [value is not False for value in stored]
     if any(is_kept):

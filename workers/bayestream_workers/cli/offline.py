@@ -54,11 +54,13 @@ class Observer:
         import msgspec
 
         if self.file:
-            self.file.write(msgspec.json.Encoder().encode_lines(outcome.predictions))
-        for index, said in zip(outcome.predicted, outcome.predictions, strict=True):
-            if self.errors is not None and len(self.errors) < ERRORS_KEPT and said.label not in (None, said.prediction):
+            self.file.write(b"\n".join([*outcome.predictions, b""]))
+        if self.errors is None:
+            return
+        for index, said in zip(outcome.predicted, map(msgspec.json.decode, outcome.predictions), strict=True):
+            if len(self.errors) < ERRORS_KEPT and said["label"] not in (None, said["prediction"]):
                 start = " ".join((messages.values[index] or b"")[:100].decode(errors="replace").split())
-                self.errors.append(msgspec.to_builtins(said) | {"start": start})
+                self.errors.append(said | {"start": start})
 
 
 def evaluate(

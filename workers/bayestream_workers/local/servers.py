@@ -22,6 +22,7 @@ from bayestream_workers.local import fetch
 HOST = "127.0.0.1"
 START_SECONDS = 90
 PR_SET_PDEATHSIG = 1
+DURABLE = ("--appendonly", "yes", "--save", "", "--rdbcompression", "no", "--auto-aof-rewrite-min-size", "256mb")
 
 
 def free_port() -> int:
@@ -109,7 +110,7 @@ class Redis(Server):
 
     def command(self) -> list[str]:
         listen = ["--bind", HOST, "--port", str(self.port)]
-        return [str(fetch.redis_server()), *listen, "--appendonly", "yes", "--save", "", *self.options]
+        return [str(fetch.redis_server()), *listen, *DURABLE, *self.options]
 
 
 class Kafka(Server):

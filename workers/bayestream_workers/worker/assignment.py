@@ -20,7 +20,7 @@ from bayestream_workers.worker.rereader import Rereader
 from bayestream_workers.worker.saver import Saver
 
 POLL_SECONDS = 0.1
-ROUND_SECONDS = 0.15
+ROUND_SECONDS = 0.25
 LARGEST_BATCH = 30_000
 SAVE_SECONDS = 0.2
 STATUS_SECONDS = 1.0

@@ -1,7 +1,9 @@
 """Publishes outcomes and input offsets together, in one Kafka transaction."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer, TopicPartition
@@ -41,11 +43,10 @@ class Publisher:
         )
         self.producer.init_transactions(2 * TRANSACTION_SECONDS)
 
-    def predict(self, predictions: Iterable[Any], keys: Iterable[bytes | None]) -> None:
+    def predict(self, predictions: Iterable[bytes], keys: Iterable[bytes | None]) -> None:
         self._begin()
-        produce, topic = self.producer.produce, self.config.predictions_topic
-        for value, key in zip(map(encode, predictions), keys, strict=True):
-            produce(topic, value, key)
+        # A loop that runs in C.
+        deque(map(self.producer.produce, repeat(self.config.predictions_topic), predictions, keys), maxlen=0)
 
     def reject(self, cursor: Cursor, reject: Reject, key: bytes | None) -> None:
         self._begin()

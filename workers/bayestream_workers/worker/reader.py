@@ -36,6 +36,7 @@ class Reader:
         self.consumer = new_consumer(servers, group, settings)
         self.consumer.assign([TopicPartition(*place, cursor.next_offset) for place, cursor in self.cursors.items()])
         self._labels_paused = False
+        self._is_spread = len({number for _, number in self.cursors}) > 1
 
     def read(self, most: int, patience: float) -> Iterator[Batch]:
         """Waits for one message only, and then takes what else is there."""
@@ -45,8 +46,9 @@ class Reader:
         fetched = [first, *self.consumer.consume(most, 0)]
         by_place: dict[Any, list[Message]] = {}
         for topic, same_topic in groupby(fetched, Message.topic):
-            for number, same_partition in groupby(same_topic, Message.partition):
-                by_place.setdefault((topic, number), []).extend(same_partition)
+            same = list(same_topic)
+            for number, own in groupby(same, Message.partition) if self._is_spread else [(same[0].partition(), same)]:
+                by_place.setdefault((topic, number), []).extend(own)
         for place, own in by_place.items():
             errors = list(filter(None, map(Message.error, own)))
             for error in errors:

@@ -17,6 +17,11 @@ from bayestream.models.tables import ClassTally, Labels
 from bayestream.records import Records
 
 
+# Words of one text are far from independent. With scale = "mean", however many there are, they are
+# worth at most this many average ones, and half of that when there are HALF_WORTH_TOKENS.
+MOST_TOKENS_WORTH, HALF_WORTH_TOKENS = 16.0, 30.0
+
+
 class Bag(NamedTuple):
     """The tokens of a run, with what each adds to the counts and how much it weighs in the score."""
 
@@ -26,7 +31,7 @@ class Bag(NamedTuple):
     alpha: float
     margin: float
     back_off: float
-    by_root: bool
+    by_mean: bool
 
 
 class BagLikelihood(Likelihood):
@@ -56,7 +61,7 @@ class BagLikelihood(Likelihood):
         if field.normalize:
             _normalize(tokens.bounds, learning)
             _normalize(tokens.bounds, scoring)
-        bag = Bag(tokens, learning, scoring, self.alpha, self.margin, field.back_off, field.scale == "sqrt")
+        bag = Bag(tokens, learning, scoring, self.alpha, self.margin, field.back_off, field.scale == "mean")
         own = self.tenant_counts.open_scoped(tenants, tokens) if self.config.input.tenant else None
         self.walk(self.counts.open(tokens), own, bag, run, extra)
 
@@ -101,8 +106,7 @@ def add_to_token(run: Run, record: int, at: int, column: int, amount: float) -> 
 def conclude(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, record: int, known: float) -> bool:
     """Finishes a record's evidence, and does the tenant's part. Returns whether the shared table counts it."""
     evidence = run.evidence[record]
-    # Words of one text are not independent, so n of them are worth about the square root of n.
-    scale = 1 / np.sqrt(max(known, 1.0)) if bag.by_root else 1.0
+    scale = MOST_TOKENS_WORTH / (known + HALF_WORTH_TOKENS) if bag.by_mean else 1.0
     is_counted = should_count(run, record, SHARED, evidence, table.totals, bag.margin / scale)
     if tenants is not None:  # noqa: SIM102 (numba prunes only a bare test for None)
         if tenants.scopes.bounds[record] < tenants.scopes.bounds[record + 1]:

@@ -8,7 +8,7 @@ from numba.typed import Dict, List
 
 from bayestream.config import Config
 from bayestream.features.tokens import Tokens
-from bayestream.jit import Array, kernel_with_heap
+from bayestream.jit import Array, fill, kernel_with_heap
 from bayestream.models.counts import CountTable
 from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, add_to_token, conclude
 from bayestream.models.likelihoods.base import SHARED, Features, Run
@@ -86,7 +86,8 @@ def _walk(
     tokens, alpha = bag.tokens, bag.alpha
     absences = np.array([_absences(histograms[column], records[column], alpha) for column in range(len(records))])
     for record, label in enumerate(run.labels):
-        run.evidence[record] = known = 0.0
+        fill(run.evidence[record], 0.0)
+        known = 0.0
         if not is_present[record]:
             run.counted[record] = 0
             continue

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayestream.config import Config
 from bayestream.features.categories import Categories
-from bayestream.features.tokens import Tokens, whole_values
-from bayestream.jit import kernel, vector_kernel
+from bayestream.features.tokens import Tokens
+from bayestream.jit import Array, fill, kernel, vector_kernel
 from bayestream.models.counts import CountTable
 from bayestream.models.likelihoods.base import SHARED, Features, Likelihood, Run, should_count
 from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash, scopes_of
@@ -35,11 +35,12 @@ class Categorical(Likelihood):
 
     def read(self, records: Records) -> Features:
         given = scopes_of(join_columns([parent(records) for parent in self.parents])) if self.parents else None
-        return Features(whole_values(self.categories(records)), given)
+        return Features(self.categories.tokens(records), given)
 
     def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
         # The kernels work in probabilities, which leaves the logarithms to one vectorised call.
-        _walk(self.counts.open(tokens), tokens, run, self.alpha, self.field.shrink or 0.0, self.margin)
+        table = self.counts.open(tokens)
+        _walk(table, tokens, run, self.alpha, self.field.shrink or 0.0, self.margin, np.empty(len(table.totals)))
         if self.given_counts:
             given = extra.of_records(run.start, len(run.labels))
             _condition(self.given_counts.open_scoped(given, tokens), tokens, run, self.field.back_off)
@@ -51,31 +52,34 @@ class Categorical(Likelihood):
 
 
 @vector_kernel
-def _walk(table: Sparse, values: Tokens, run: Run, alpha: float, shrink: float, margin: float) -> None:
+def _walk(table: Sparse, values: Tokens, run: Run, alpha: float, shrink: float, margin: float, inverses: Array) -> None:
     """P(value | class), or 1 for a value that is missing or that no class has seen.
 
     By the book it is (n + alpha) / (the class's total + alpha * categories). With `shrink`, P(class | value)
     is pulled toward P(class) by that many pseudo-records, and Bayes' rule turns it round.
     """
-    totals = table.totals
+    totals, everything = table.totals, table.totals.sum()
+    for column in range(len(totals)):
+        inverses[column] = 1 / totals[column]
     for record, label in enumerate(run.labels):
         chances = run.evidence[record]
-        chances[:] = 1.0
         if values.bounds[record] == values.bounds[record + 1]:
+            fill(chances, 1.0)
             continue
         value = values.items[values.bounds[record]]
         cells = cells_of(table, value.hash)
         run.unseen[record] = len(cells) == 0
-        if len(cells) and shrink:
-            seen, everything = sum_of(cells), 0.0
-            for column in range(len(totals)):
-                everything += totals[column]
+        if not len(cells):
+            fill(chances, 1.0)
+        elif shrink:
+            seen = sum_of(cells)
             trust = seen / (seen + shrink)
-            chances[:] = pulled = max(seen / max(everything, seen) * (shrink / (seen + shrink)), FAINTEST)
+            pulled = max(trust * shrink / max(everything, seen), FAINTEST)
+            fill(chances, pulled)
             for cell in cells:
-                chances[cell.column] = pulled + trust * cell.count / max(totals[cell.column], cell.count)
-        elif len(cells):
-            chances[:] = alpha
+                chances[np.uint64(cell.column)] = pulled + trust * cell.count * inverses[np.uint64(cell.column)]
+        else:
+            fill(chances, alpha)
             for cell in cells:
                 chances[cell.column] += cell.count
             for column in range(len(chances)):
@@ -84,6 +88,7 @@ def _walk(table: Sparse, values: Tokens, run: Run, alpha: float, shrink: float, 
         gap = margin if margin == np.inf or label < 0 else max(chances[label] * -np.expm1(-margin), 1e-300)
         if should_count(run, record, SHARED, chances, totals, gap):
             count(table, value, values.text, label, run.amounts[record], run.start + record)
+            inverses[label], everything = 1 / totals[label], everything + run.amounts[record]
 
 
 @kernel

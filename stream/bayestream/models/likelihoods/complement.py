@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream.jit import kernel
+from bayestream.jit import fill, kernel
 from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, add_to_token, conclude, learn_bag
 from bayestream.models.likelihoods.base import Run
 from bayestream.models.scoped import Scoped
@@ -21,7 +21,8 @@ def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run) -> None:
     """-log((the token's count in the other classes + alpha) / (their total + alpha * vocabulary))."""
     tokens, alpha = bag.tokens, bag.alpha
     for record in range(len(run.labels)):
-        run.evidence[record] = known = 0.0
+        fill(run.evidence[record], 0.0)
+        known = 0.0
         for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
             cells, weight = cells_of(table, tokens.items[at].hash), bag.scoring[at]
             everywhere = sum_of(cells)

@@ -8,7 +8,7 @@ import numpy as np
 from bayestream.changes import Change, Merge
 from bayestream.config import Config
 from bayestream.features.tokens import TOKEN, Tokens
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.jit import Array, fill, kernel, kernel_step
 from bayestream.models.likelihoods.base import Features, Likelihood, Run
 from bayestream.models.sparse import ROUNDING
 from bayestream.models.tables import Labels, Table, widen
@@ -122,7 +122,7 @@ def _observe_all(moments: Array, numbers: Tokens, run: Run, start: int, stop: in
 @kernel
 def _walk(moments: Array, numbers: Tokens, run: Run, shapes: Array) -> None:
     for record, label in enumerate(run.labels):
-        run.evidence[record] = 0.0
+        fill(run.evidence[record], 0.0)
         for number in numbers.items[numbers.bounds[record] : numbers.bounds[record + 1]]:
             _score(moments, number.times, shapes[0], shapes[1], run.evidence[record])
             if label >= 0:

@@ -1,47 +1,64 @@
-"""P(token | class) = (n + alpha) / (the class's total + alpha * vocabulary)."""
+"""By the book, P(token | class) = (n + alpha) / (the class's total + alpha * vocabulary).
 
-from functools import cached_property
+With `shrink`, P(class | token) is instead pulled toward the class's share of all counts by that many
+pseudo-counts. Rare tokens then favour no class, however unequal the classes are.
+"""
+
 from typing import Any
 
 import numpy as np
 
-from bayestream.jit import Array, kernel
-from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, add_to_token, conclude, learn_bag
+from bayestream.jit import Array, fill, kernel
+from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, conclude, learn_bag
 from bayestream.models.likelihoods.base import Run
 from bayestream.models.scoped import Scoped
-from bayestream.models.sparse import VOCABULARY, Sparse, cells_of
+from bayestream.models.sparse import FAINTEST, VOCABULARY, Sparse, find_all
+
+LARGE = 1e100
 
 
 class Multinomial(BagLikelihood):
-    @cached_property
-    def gains(self) -> Array:
-        """log(1 + n / alpha) for the small whole counts that most cells hold."""
-        return np.log1p(np.arange(1024) / self.alpha)
-
     def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> None:
-        _walk(table, tenants, bag, run, self.gains)
+        spans = np.empty((len(bag.tokens.items), 2), np.int32)
+        _walk(table, tenants, bag, run, self.field.shrink or 0.0, spans, np.empty((2, len(self.labels))))
 
 
 @kernel
-def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, gains: Array) -> None:
-    """A known token gives every class log(alpha / denominator), and those that saw it their gain as well.
+def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, shrink: float, spans: Array, scratch: Array) -> None:
+    """A known token gives each class a base, and those that saw it log(1 + n / their pseudo-count) more.
 
     A token that no class has seen is no evidence.
     """
-    tokens = bag.tokens
+    tokens, per_count, products = bag.tokens, scratch[0], scratch[1]
     for record in range(len(run.labels)):
-        run.evidence[record] = known = 0.0
-        for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
-            cells, weight = cells_of(table, tokens.items[at].hash), bag.scoring[at]
-            known += weight if len(cells) else 0.0
-            run.unseen[record] += len(cells) == 0
-            for cell in cells:
-                whole = int(min(cell.count, len(gains) - 1))
-                gain = gains[whole] if whole == cell.count else np.log1p(cell.count / bag.alpha)
-                add_to_token(run, record, at, cell.column, weight * gain)
-        for column in range(run.evidence.shape[1] if known else 0):
-            base = -np.log(max(table.totals[column], 0.0) / bag.alpha + table.sizes[VOCABULARY])
-            add_to_known_tokens(table, bag, run, record, column, known, base)
+        evidence, everything, known, unseen = run.evidence[record], table.totals.sum(), 0.0, 0
+        for column in range(len(evidence)):
+            per_count[column] = everything / (shrink * max(table.totals[column], FAINTEST)) if shrink else 1 / bag.alpha
+        fill(evidence, 0.0)
+        fill(products, 1.0)
+        first, last = tokens.bounds[record], tokens.bounds[record + 1]
+        weights = bag.scoring[first:last]
+        find_all(table, tokens.items[first:last], spans)
+        for at in range(len(weights)):
+            start, end, weight = np.uint32(spans[at, 0]), np.uint32(spans[at, 1]), weights[at]
+            known, unseen = known + weight * (start < end), unseen + (start == end)
+            for place in range(start, end):
+                seer = np.uint64(table.cells[place].column)
+                ratio = 1 + table.cells[place].count * per_count[seer]
+                # Multiplying saves a logarithm for each cell.
+                if weight == 1 and ratio < LARGE and products[seer] < LARGE:
+                    products[seer] *= ratio
+                else:
+                    evidence[seer] += weight * np.log(ratio) + np.log(products[seer])
+                    products[seer] = 1.0
+                if len(run.pieces):
+                    run.pieces[first + at, seer] = weight * np.log(ratio)
+        run.unseen[record] = unseen
+        for column in range(len(evidence) if known else 0):
+            evidence[column] += np.log(products[column])
+            if not shrink:
+                base = -np.log(max(table.totals[column], 0.0) / bag.alpha + table.sizes[VOCABULARY])
+                add_to_known_tokens(table, bag, run, record, column, known, base)
         if conclude(table, tenants, bag, run, record, known):
             learn_bag(table, bag, run, record)
 

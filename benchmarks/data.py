@@ -1,0 +1,42 @@
+"""The public data sets, from the folder that BAYESTREAM_DATA names. docs/benchmarks.md lists them."""
+
+import csv
+import lzma
+import os
+import sys
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from bayestream.config_file import load_config
+from bayestream.files import FileReader, Options
+from bayestream.outgoing import Outgoing
+
+
+def path(name: str) -> Path:
+    found = Path(os.environ.get("BAYESTREAM_DATA", "data"), name)
+    if not found.exists():
+        sys.exit(f"{found} is missing. Set BAYESTREAM_DATA to the folder with the data sets.")
+    return found
+
+
+def crime_rows(limit: int | None = None) -> list[dict]:
+    with lzma.open(path("sf-crime.csv.xz"), "rt", newline="") as file:
+        return [row | {"X": float(row["X"]), "Y": float(row["Y"])} for row in islice(csv.DictReader(file), limit)]
+
+
+def crime(limit: int | None = None, with_ids: bool = False) -> list[Outgoing]:
+    rows = crime_rows(limit)
+    if not with_ids:
+        return [Outgoing(msgspec.json.encode(row)) for row in rows]
+    return [Outgoing(msgspec.json.encode(row | {"id": f"r{at}"}), key=b"r%d" % at) for at, row in enumerate(rows)]
+
+
+def mail(*names: str) -> list[Outgoing]:
+    reader = FileReader(load_config("spam"), Options(label_from_folder="sms-spam.tsv" not in names), print)
+    return list(reader.read([path(name) for name in names or ("spamassassin.tar.xz", "chinese-mail.tar.xz")]))
+
+
+def label_of(message: Outgoing) -> str:
+    return dict(message.headers)["label"].decode()

@@ -104,7 +104,7 @@ class Field(Struct, kw_only=True):
     min_length: Count = 1
     stop_words: list[str] = []
     negation: list[str] = []
-    first_characters: Annotated[int, Meta(ge=1, le=1_000_000)] = 100_000
+    first_bytes: Annotated[int, Meta(ge=1, le=1_000_000)] = 100_000
     repeats: Literal["always", "once", "once-when-scoring", "log"] | None = None
     tfidf: bool = False
     normalize: bool = False
@@ -193,7 +193,7 @@ _INPUT_MEANING = ("format", "label", "sequence", "tenant", "time", "outcome", "d
 _FIELD_MEANING = (
     *("column", "train", "binarize", "given", "part", "bins", "cell", "contains", "split"),
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),
-    *("first_characters", "repeats", "tfidf", "normalize"),
+    *("first_bytes", "repeats", "tfidf", "normalize"),
 )
 
 

@@ -29,7 +29,7 @@ SHRINK = {"categorical": 30.0, "multinomial": 2.0}
 DERIVED_KEYS = {"part", "bins", "cell", "contains"}
 TEXT_KEYS = {
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),
-    "first_characters",
+    "first_bytes",
 }
 COUNT_KEYS = {"alpha", "train", "margin", "back_off", "max_cells"} | DERIVED_KEYS
 BAG_KEYS = COUNT_KEYS | TEXT_KEYS | {"split", "scale"}

@@ -1,6 +1,7 @@
 """Bytes in, bytes out: the one path that the worker, `evaluate` and `explain` all take."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -8,9 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bayestream.changes import Change
 from bayestream.config import Config
-from bayestream.formats import Decoder, Messages
+from bayestream.formats import Decoder, Headers, Messages
 from bayestream.json_columns import write_objects
 from bayestream.models import build_kind
 from bayestream.models.kind import Answers, Mode
@@ -18,7 +18,7 @@ from bayestream.records import Records
 
 # Slices this small stay in the processor's cache.
 SLICE_RECORDS = 1500
-SLICE_BYTES = 512 << 10
+SLICE_BYTES = 1 << 20
 REJECT_SAMPLE_BYTES = 1000
 REASON_CHARACTERS = 1000
 
@@ -58,34 +58,41 @@ class Engine:
 
     def process(self, messages: Messages, mode: Mode, refused: Mapping[int, str] | None = None) -> Iterator[Outcome]:
         """A checkpoint may end after any outcome. `refused` maps offsets to be rejected to the reason."""
-        for start, stop in slices(messages.values):
-            part = messages[start:stop]
-            bad = {at: refused[offset] for at, offset in enumerate(part.offsets) if offset in refused} if refused else {}
-            for index in bad:
-                part.values[index], part.headers[index] = None, None
-            records = self.decode(part)
-            records.problems |= bad
-            records.ids()
+        parts = list(slices(messages.values))
+        decoded = (self._decode(messages[start:stop], refused) for start, stop in parts)
+        is_worth_a_thread = len(parts) > 1 and self.config.input.format == "mail"
+        for (start, stop), records in zip(parts, _ahead(decoded) if is_worth_a_thread else decoded, strict=True):
             for answers in self.kind.score_and_learn(records, mode):
                 yield self._outcome(records, answers, messages, start)
             if mode.learn:
                 yield from (Outcome(stop) for _ in self.kind.tidy())
 
-    def warm_up(self) -> None:
-        """Runs a made-up record through the kernels, so that they are loaded. It spoils this engine's model."""
-        config, self.kind.saving = self.config, True
-        record = dict.fromkeys(config.feature_columns) | {config.input.label: (config.input.labels or ["a"])[0]}
-        value = encode(record) if config.input.format == "json" else b"Subject: a\n\nb"
-        for _ in self.process(Messages([value], [None], [0], 0, [0.0]), Mode()):
-            self.kind.drain()
-        for table in self.kind.count_tables:
-            table.merge("a", Change(table.name, "set", ["a"], [1.0]))
-            list(table.dump())
+    def load_kernels(self) -> None:
+        """Runs made-up records through a scratch copy of the model, so that no real one waits for the compiler."""
+        scratch, config = Engine(self.config), self.config
+        scratch.kind.saving = True
+        values = [encode(record) for record in scratch.kind.examples()] if config.input.format == "json" else [b"To: a\n\nb"] * 3
+        labels = [str(label).encode() for label in [*(config.input.labels or "ab")][:2] * 2]
+        headers: list[Headers] = [[("label", label)] for label in labels[: len(values)]]
+        messages = Messages(values, headers, list(range(len(values))), 0, [0.0] * len(values))
+        for _ in scratch.process(messages, Mode()):
+            scratch.kind.drain()
+        for change in scratch.kind.dump():
+            scratch.kind.merge(change)
 
     def reject(self, reason: str, topic: str, source: Source, value: bytes | None) -> Reject:
         self.kind.scorecard.metrics.add("rejected", 1)
         sample = None if value is None else value[:REJECT_SAMPLE_BYTES].decode(errors="backslashreplace")
         return Reject(self.config.name, reason[:REASON_CHARACTERS], topic, source, sample)
+
+    def _decode(self, messages: Messages, refused: Mapping[int, str] | None) -> Records:
+        bad = {at: refused[offset] for at, offset in enumerate(messages.offsets) if offset in refused} if refused else {}
+        for index in bad:
+            messages.values[index], messages.headers[index] = None, None
+        records = self.decode(messages)
+        records.problems |= bad
+        records.ids()
+        return records
 
     def _outcome(self, records: Records, answers: Answers, messages: Messages, shift: int) -> Outcome:
         start, stop = answers.start, answers.stop
@@ -118,6 +125,15 @@ class Engine:
         keys[0] = f'{closing},"model":"{self.config.name}"{keys[0]}'
         template = [opening, *keys, f',"source":{{"partition":{partition},"offset":', "}}"]
         return write_objects(template, [id_column, *columns.values(), offsets], len(ids))
+
+
+def _ahead(decoded: Iterator[Records]) -> Iterator[Records]:
+    """Parses the next slice of mail, which needs Python, while kernels that do not work on this one."""
+    with ThreadPoolExecutor(1, "decoder") as thread:
+        coming = thread.submit(next, decoded, None)
+        while (records := coming.result()) is not None:
+            coming = thread.submit(next, decoded, None)
+            yield records
 
 
 def slices(values: Sequence[bytes | None]) -> Iterator[tuple[int, int]]:

@@ -10,6 +10,7 @@ from bayestream.engine import Engine
 from bayestream.errors import RecordError, StaleError
 from bayestream.formats import Messages
 from bayestream.models.kind import Mode
+from bayestream.models.telling import most_telling
 from bayestream.outgoing import Outgoing
 from bayestream.store.model_store import FeedEnd, ModelStore
 from bayestream.store.replica import Replica
@@ -28,8 +29,9 @@ class LiveModel:
         self.store = store
         self._load()
 
-    def catch_up(self) -> None:
-        meta = self.store.existing_head().meta
+    def catch_up(self) -> bool:
+        """Returns whether the model has changed."""
+        meta, before = self.store.existing_head().meta, self.replica.end
         try:
             if meta.config != self.replica.head.meta.config:
                 raise StaleError("the config has changed")
@@ -37,6 +39,7 @@ class LiveModel:
                 self.engine.kind.merge(change)
         except StaleError:
             self._load()
+        return self.replica.end != before
 
     def explain(self, message: Outgoing) -> dict[str, Any]:
         """The prediction that the service would publish, with its `steps`. Learns nothing."""
@@ -47,6 +50,15 @@ class LiveModel:
         explained: dict[str, Any] = msgspec.json.decode(outcome.predictions[0])
         del explained["source"]
         return explained | {"id": message.id or None}
+
+    def telling(self, most: int) -> dict[str, list[dict[str, Any]]]:
+        """For each class, the tokens of any field that say most for it."""
+        found: dict[str, list[dict[str, Any]]] = {}
+        by_class = {f"counts:{field}": field for field in self.engine.config.count_tables[0]}
+        for table in self.engine.kind.count_tables:
+            for label, tokens in most_telling(table, most).items() if table.name in by_class else ():
+                found.setdefault(label, []).extend(token | {"field": by_class[table.name]} for token in tokens)
+        return {label: sorted(tokens, key=lambda token: -token["lift"])[:most] for label, tokens in found.items()}
 
     def _load(self) -> None:
         for tries_left in reversed(range(LOAD_TRIES)):

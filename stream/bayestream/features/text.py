@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     ngrams: int
     character_ngrams: int
     min_length: int
+    first_bytes: int
     # Each line is "name:value", and its tokens get the name as their prefix.
     named_lines: bool
 
@@ -34,17 +35,16 @@ class Rules(NamedTuple):
 class Tokeniser:
     def __init__(self, field: Field, named_lines: bool = False) -> None:
         self.alphabet = alphabet(field.lowercase, field.split == "characters", field.symbols)
-        self.first_characters = field.first_characters
         self.stop_words = self.negation = NO_WORDS
-        self.rules = Rules(1, 1, 1, False)
+        self.rules = Rules(1, 1, 1, limits.NAME_CHARS, False)
         # "don't" splits into "don" and "t", and it is the last part that negates.
         negation = [self([word]).items["hash"][-1:] for word in field.negation]
         self.stop_words = np.unique(self(field.stop_words).items["hash"]) if field.stop_words else NO_WORDS
         self.negation = np.unique(np.concatenate([NO_WORDS, *negation]))
-        self.rules = Rules(field.ngrams, field.character_ngrams, field.min_length, named_lines)
+        self.rules = Rules(field.ngrams, field.character_ngrams, field.min_length, field.first_bytes, named_lines)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        texts = [unicodedata.normalize("NFC", text[: self.first_characters]) for text in texts]
+        texts = [unicodedata.normalize("NFC", text[: self.rules.first_bytes]) for text in texts]
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         most = np.minimum(lengths * max(self.rules[:2]), limits.TOKENS_PER_FIELD)
         packed = pack(texts)
@@ -76,7 +76,10 @@ def _tokenise(
     written, end = len(NEGATED), 0
     for record in range(len(bounds) - 1):
         start, end = string_at(packed, end)
-        count, written = _find_units(packed[start:end], table, stop_words, negation, rules, units, text, written)
+        stop = min(end, start + rules.first_bytes)
+        while stop < end and packed[stop] & 0xC0 == 0x80:
+            stop -= 1
+        count, written = _find_units(packed[start:stop], table, stop_words, negation, rules, units, text, written)
         bounds[record + 1] = _make_ngrams(units[:count], rules, seen, items, bounds[record])
 
 

@@ -14,8 +14,8 @@ from bayestream.errors import RecordError
 from bayestream.formats.mail_headers import Split, split_mails, without_verdicts
 from bayestream.records import Records
 
-# How many bytes of a part may be needed for each character that is read.
-BYTES_PER_CHARACTER = 3
+# How much HTML may be needed for each byte of text. UTF-16 needs two, and quoted-printable three.
+MARKUP = 3
 CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE)
 NEEDS_ALL = re.compile(rb"multipart/|message/|text/html", re.IGNORECASE)
 DOUBLE_BYTE_RUN = re.compile(rb"[\x80-\xff]{6}")
@@ -38,14 +38,14 @@ class MailFormat:
         names |= {name: name for name in ("subject", "from", "to")}
         self.find_header = {column: re.compile(f"\n{re.escape(name)}:(.*)").findall for column, name in names.items()}
         reads_body = [field for field in config.fields.values() if {"body", "text"} & {*field.columns}]
-        self.body_characters = max((field.first_characters for field in reads_body), default=0)
+        self.body_bytes = max((field.first_bytes for field in reads_body), default=0)
 
     def read(self, values: list[bytes], records: Records) -> None:
         splits = split_mails(values)
         headers, bodies = [self._headers(split.lines) for split in splits], []
         for index, (mail, split) in enumerate(zip(values, splits, strict=True)):
             try:
-                bodies.append(self._body(mail, split) if self.body_characters else "")
+                bodies.append(self._body(mail, split) if self.body_bytes else "")
             except RecordError as error:
                 records.reject(index, str(error))
                 bodies.append("")
@@ -64,7 +64,7 @@ class MailFormat:
 
     def _body(self, mail: bytes, split: Split) -> str:
         # A single part of text need not be decoded past what is read. Quoted-printable can triple it.
-        enough = len(mail) if NEEDS_ALL.search(split.mime) else 3 * BYTES_PER_CHARACTER * self.body_characters
+        enough = len(mail) if NEEDS_ALL.search(split.mime) else 2 * MARKUP * self.body_bytes
         body = mail[split.body_start : split.body_start + enough]
         if not split.mime:
             return self._decode(body.removeprefix(codecs.BOM_UTF8), None)
@@ -85,7 +85,7 @@ class MailFormat:
     def _visible_text(self, root: PyLazyMimePart, mime: bytes) -> str:
         if not root.children:
             return self._part_text(root, mime.decode("latin-1"))
-        texts, room = [], self.body_characters
+        texts, room = [], self.body_bytes
         for part in _visible_parts(root, 0):
             if room <= 0:
                 break
@@ -103,15 +103,14 @@ class MailFormat:
             return self._decode(content, charset)
         # Style sheets before the body can be longer than all that is read.
         body = HTML_BODY.search(content)
-        return _html_text(self._decode(content[body.start() if body else 0 :], charset, BYTES_PER_CHARACTER))
+        return _html_text(self._decode(content[body.start() if body else 0 :], charset, MARKUP))
 
     def _decode(self, content: bytes, charset: str | None, stretch: int = 1) -> str:
-        characters = self.body_characters * stretch
-        head = content[:characters]
-        if head.isascii() and not (charset and charset.startswith(NOT_LIKE_ASCII)):
+        is_like_ascii = not (charset and charset.startswith(NOT_LIKE_ASCII))
+        head = content[: self.body_bytes * stretch * (1 if is_like_ascii else 2)]
+        if is_like_ascii and head.isascii():
             return head.decode()
-        head = content[: self.body_characters * BYTES_PER_CHARACTER]
-        return head.decode(charset or self._undeclared_charset(head), "replace")[:characters]
+        return head.decode(charset or self._undeclared_charset(head), "replace")
 
     def _undeclared_charset(self, content: bytes) -> str:
         try:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,14 @@ class Kind(ABC):
 
         At each yield the tables' unsaved changes are exactly those of the records answered so far.
         """
+
+    def examples(self) -> list[dict[str, Any]]:
+        """Four records at most, that between them reach each kernel."""
+        settings = self.config.input
+        labels = [*(settings.labels or "ab")][:2]
+        return [dict.fromkeys(self.config.feature_columns, "1") | {settings.label: label} for label in labels] + [
+            dict.fromkeys(self.config.feature_columns) | {settings.label: label} for label in labels
+        ]
 
     @property
     def leads(self) -> bool:

@@ -1,0 +1,1 @@
+"""`bayestream demo`: three synthetic streams through throwaway servers."""

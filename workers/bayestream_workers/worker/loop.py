@@ -91,7 +91,7 @@ class Worker:
         """Loads or compiles the kernels now, when no transaction is open and no partition is waiting."""
         engine = Engine(self.job.config)
         DriftWatch(engine.kind.scorecard)
-        engine.warm_up()
+        engine.load_kernels()
         # The loop makes many short-lived objects and no cycles.
         gc.freeze()
         gc.set_threshold(200_000)

@@ -1,0 +1,141 @@
+"""The routes."""
+
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import msgspec
+import uvicorn
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from bayestream import limits
+from bayestream.errors import BayestreamError, ConfigError, RecordError, UnavailableError
+from bayestream.monitor import Monitor
+from bayestream.servers import Servers
+from bayestream.store.model_store import ModelStore
+from bayestream_workers.dashboard.guard import Guard, is_loopback
+from bayestream_workers.dashboard.prometheus import ModelCollector
+from bayestream_workers.dashboard.watch import Watch
+from bayestream_workers.terminal import say
+
+CONFUSED_CLASSES = 40
+LIST_SECONDS = 2.0
+SHORTEST_TOKEN = 16
+
+
+class Dashboard:
+    def __init__(self, servers: Servers) -> None:
+        self.servers = servers
+        self.monitor = Monitor(servers)
+        self._watches: dict[str, Watch] = {}
+        self._names: tuple[float, list[str]] = 0.0, []
+        self._watch_lock, self._scrape_lock = Lock(), Lock()
+
+    def models(self, _: Request | None = None) -> list[str]:
+        """Finding them takes a scan of all keys."""
+        if time.monotonic() > self._names[0]:
+            self._names = time.monotonic() + LIST_SECONDS, self.monitor.models()
+        return self._names[1]
+
+    def model(self, request: Request) -> dict[str, Any]:
+        watch = self._watch(request)
+        state = self.monitor.state(watch.config.name, with_lag=False)
+        quality = self.monitor.quality(watch.config.name, [*state["classes"]][:CONFUSED_CLASSES])
+        background = {"lag": watch.lag, "telling": watch.telling, "problems": list(watch.problems.values())}
+        stream = watch.stream(request.query_params.get("sequence"))
+        return state | quality | background | stream | {"input_format": watch.config.input.format}
+
+    def token(self, request: Request) -> list[dict[str, Any]]:
+        return self.monitor.look_up(request.path_params["name"], request.query_params.get("text", "").strip())
+
+    async def explain(self, request: Request) -> Response:
+        pasted = bytearray()
+        async for chunk in request.stream():
+            pasted += chunk
+            if len(pasted) > limits.RECORD_BYTES:
+                raise RecordError(f"too large: the limit is {limits.RECORD_BYTES} bytes")
+        return _json(await run_in_threadpool(lambda: self._watch(request).explain(bytes(pasted))))
+
+    def metrics(self, _: Request) -> Response:
+        with self._scrape_lock:
+            return Response(generate_latest(ModelCollector(self._states)), media_type=CONTENT_TYPE_LATEST)
+
+    def _states(self) -> list[dict[str, Any]]:
+        states: list[dict[str, Any]] = []
+        for name in self.monitor.models():
+            try:
+                states.append(self.monitor.state(name))
+            except UnavailableError:
+                raise
+            except BayestreamError:
+                # One model in a newer format must not hide the others.
+                continue
+        return states
+
+    def _watch(self, request: Request) -> Watch:
+        name = request.path_params["name"]
+        config = ModelStore(self.monitor.connection, name).existing_head().meta.stored_config()
+        with self._watch_lock:
+            watch = self._watches.get(name)
+            if watch is None or not watch.is_wanted or watch.config != config:
+                if watch:
+                    watch.is_stopped = True
+                watch = self._watches[name] = Watch(self.servers, config)
+            watch.touched = time.monotonic()
+        return watch
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, {"Cache-Control": "no-store"}, "application/json")
+
+
+def _as_json(read: Callable[[Request], Any]) -> Callable[[Request], Response]:
+    return lambda request: _json(read(request))
+
+
+def _failure(_: Request, error: Exception) -> Response:
+    status = 503 if isinstance(error, UnavailableError) else 422 if isinstance(error, RecordError) else 404
+    return _json({"error": str(error)}, status)
+
+
+def build_app(servers: Servers, token: str | None) -> Guard:
+    dashboard, plotly = Dashboard(servers), find_spec("plotly")
+    assert plotly and plotly.origin
+    charts = Path(plotly.origin).with_name("package_data") / "plotly.min.js"
+    routes = [
+        Route("/api/models", _as_json(dashboard.models)),
+        Route("/api/models/{name}", _as_json(dashboard.model)),
+        Route("/api/models/{name}/token", _as_json(dashboard.token)),
+        Route("/api/models/{name}/explain", dashboard.explain, methods=["POST"]),
+        Route("/metrics", dashboard.metrics),
+        Route("/plotly.min.js", lambda _: FileResponse(charts)),
+        Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
+    ]
+    return Guard(Starlette(routes=routes, exception_handlers={BayestreamError: _failure}), token)
+
+
+def serve(servers: Servers, host: str, port: int, token: str | None) -> None:
+    if not is_loopback(host) and len(token or "") < SHORTEST_TOKEN:
+        raise ConfigError(f"to listen on {host}, set BAYESTREAM_DASHBOARD_TOKEN to a secret of {SHORTEST_TOKEN} characters or more.")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise BayestreamError(f"cannot listen on {host}:{port} ({error.strerror}). Choose another with --port.") from None
+    say(f"dashboard at http://{f'[{host}]' if ':' in host else host}:{port}")
+    # A thread that is loading a model then holds up a request for less long.
+    sys.setswitchinterval(0.0005)
+    settings = uvicorn.Config(build_app(servers, token), lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=2)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(settings).run([listener])

@@ -6,16 +6,16 @@ import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import data
 import numpy as np
-import peers
-from harness import BAYESTREAM
 from sklearn.metrics import log_loss, roc_auc_score
 
+import data
+import peers
 from bayestream.config_file import load_config, shipped_config
 from bayestream.engine import Engine
 from bayestream.evaluation import Evaluation
 from bayestream.formats import Messages
+from harness import BAYESTREAM
 
 
 def spam_figures(config, messages):
@@ -38,7 +38,10 @@ def vowpal_wabbit_figures(config, messages):
         texts = [columns.get(name, [""])[0][:3000].lower() for name in ("headers", "body")]
         return [" ".join({*peers.WORDS.findall(peers.HAN.sub(" ", text)), *peers.han_grams(text)}) for text in texts]
 
-    handle, is_spam = peers.vowpal_wabbit_mail(words), np.array([data.label_of(message) == "spam" for message in messages])
+    handle, is_spam = (
+        peers.vowpal_wabbit_mail(words),
+        np.array([data.label_of(message) == "spam" for message in messages]),
+    )
     chances = np.array([handle(message.value, data.label_of(message))[1]["spam"] for message in messages])
     return (
         f"1-ROCA {100 - 100 * roc_auc_score(is_spam, chances):.4f} %, {((chances > 0.5) != is_spam).sum()} errors "

@@ -32,7 +32,12 @@ class Bench:
         name = name or f"t{uuid.uuid4().hex[:8]}"
         self.broker.ensure_topic(name, partitions)
         self.broker.ensure_topic(f"{name}.out", partitions)
-        settings = {"linger.ms": 20, "batch.size": 500_000, "queue.buffering.max.messages": 0, "enable.idempotence": True}
+        settings = {
+            "linger.ms": 20,
+            "batch.size": 500_000,
+            "queue.buffering.max.messages": 0,
+            "enable.idempotence": True,
+        }
         producer = Producer({"bootstrap.servers": self.servers.kafka, "log_level": 0, **settings})
         for number, message in enumerate(messages):
             producer.produce(name, message.value, message.key, number % partitions, headers=message.headers)
@@ -74,7 +79,11 @@ class Bench:
                     line = process.stderr.readline() or sys.exit("the service stopped")
                     serving |= set(re.findall(r"\[(\d+)\]: serving", line))
                 Thread(target=shutil.copyfileobj, args=(process.stderr, sys.stderr, 1), daemon=True).start()
-                yield [child for child in psutil.Process(process.pid).children() if "spawn_main" in " ".join(child.cmdline())]
+                yield [
+                    child
+                    for child in psutil.Process(process.pid).children()
+                    if "spawn_main" in " ".join(child.cmdline())
+                ]
             finally:
                 process.terminate()
                 process.wait()

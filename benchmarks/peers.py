@@ -23,7 +23,11 @@ encode, decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 def vowpal_wabbit_crime():
     from vowpalwabbit import Workspace
 
-    model, numbers, names = Workspace("--oaa 39 --probabilities --loss_function logistic -b 24 --quiet"), {}, [""] * 39
+    model, numbers, names = (
+        Workspace("--oaa 39 --probabilities --loss_function logistic -b 24 --quiet"),
+        {},
+        [""] * 39,
+    )
 
     def handle(value, _):
         row = decode(value)
@@ -101,7 +105,9 @@ def transactional_loop(handle, kafka, topic, records, patience=0.1):
             headers = message.headers()
             answer = handle(message.value(), headers[-1][1].decode() if headers else None)
             producer.produce(output, published(answer, message.offset()) if answer else b"{}", message.key())
-        producer.send_offsets_to_transaction(consumer.position(consumer.assignment()), consumer.consumer_group_metadata())
+        producer.send_offsets_to_transaction(
+            consumer.position(consumer.assignment()), consumer.consumer_group_metadata()
+        )
         producer.commit_transaction()
         done += len(batch)
     return done, began
@@ -110,7 +116,9 @@ def transactional_loop(handle, kafka, topic, records, patience=0.1):
 def published(answer, offset):
     prediction, posterior, label = answer
     source = {"partition": 0, "offset": offset}
-    return encode({"id": f"0-{offset}", "prediction": prediction, "posterior": posterior, "label": label, "source": source})
+    return encode(
+        {"id": f"0-{offset}", "prediction": prediction, "posterior": posterior, "label": label, "source": source}
+    )
 
 
 def plain_features(stream, message):
@@ -156,7 +164,9 @@ def main(peer, stream, kafka, redis_url, topic, records):
         done, began = plain_build(stream, kafka, redis_url, topic, int(records))
     else:
         vowpal_wabbit = vowpal_wabbit_crime if stream == "crime" else vowpal_wabbit_mail
-        done, began = transactional_loop((no_model if peer == "ceiling" else vowpal_wabbit)(), kafka, topic, int(records))
+        done, began = transactional_loop(
+            (no_model if peer == "ceiling" else vowpal_wabbit)(), kafka, topic, int(records)
+        )
     print(json.dumps([done, time.perf_counter() - began[0], time.process_time() - began[1]]))
 
 

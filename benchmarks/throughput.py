@@ -22,7 +22,9 @@ FULL_LEDGER_PASSES = 3
 
 def time_peer(on, peer, stream, topic, records):
     arguments = [peer, stream.partition("-")[0], on.servers.kafka, on.servers.redis, topic, str(records)]
-    done, seconds, cpu = json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name("peers.py"), *arguments]))
+    done, seconds, cpu = json.loads(
+        subprocess.check_output([sys.executable, Path(__file__).with_name("peers.py"), *arguments])
+    )
     return {"rate": done / seconds, "cpu": cpu / done * 1e6}
 
 
@@ -31,7 +33,7 @@ def time_bayestream(on, shipped, topic, records, skip=0, extra="", workers=1):
     name, path = on.model(shipped, topic, extra)
     with on.service(path, workers) as processes:
         on.wait(lambda: on.learned(name) >= skip)
-        first, began, cpu, redis_cpu = on.learned(name), time.perf_counter(), cpu_seconds(processes), on.redis_cpu()
+        first, began, cpu, redis_cpu = (on.learned(name), time.perf_counter(), cpu_seconds(processes), on.redis_cpu())
         on.wait(lambda: on.learned(name) >= records)
         seconds, done = time.perf_counter() - began, records - first
         result = {
@@ -49,7 +51,9 @@ def compare(on, stream, peers, repeats):
     messages, skip = load(), 0
     if stream == "crime-ids":
         passes = range(FULL_LEDGER_PASSES)
-        messages = [m._replace(value=m.value.replace(b'"id":"r', b'"id":"%d' % turn)) for turn in passes for m in messages]
+        messages = [
+            m._replace(value=m.value.replace(b'"id":"r', b'"id":"%d' % turn)) for turn in passes for m in messages
+        ]
         skip = 2_000_000
     topic, records = on.topic(messages), len(messages)
     del messages
@@ -58,7 +62,9 @@ def compare(on, stream, peers, repeats):
         for peer in peers:
             runs[peer].append(time_peer(on, peer, stream, topic, records))
         runs["bayestream"].append(time_bayestream(on, shipped, topic, records, skip))
-        runs["bayestream, no ledger"].append(time_bayestream(on, shipped, topic, records, skip, "[labels]\nwindow_records = 0"))
+        runs["bayestream, no ledger"].append(
+            time_bayestream(on, shipped, topic, records, skip, "[labels]\nwindow_records = 0")
+        )
     medians = {name: {key: median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
     print(f"\n{stream}: {records - skip:,} records, median of {repeats}")
     for name, own in medians.items():

@@ -155,7 +155,9 @@ class Broker:
         with self.admin() as admin:
             resource = ConfigResource(ConfigResourceType.TOPIC, topic, ["retention.ms"])
             try:
-                milliseconds = int(admin.describe_configs([resource], config_filter="all")["topic"][topic]["retention.ms"]["value"])
+                milliseconds = int(
+                    admin.describe_configs([resource], config_filter="all")["topic"][topic]["retention.ms"]["value"]
+                )
             except (errors.AuthorizationError, KeyError):
                 return None
         return milliseconds / 86_400_000 if milliseconds >= 0 else None

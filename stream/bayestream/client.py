@@ -59,7 +59,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def send(self, record: Record, label: Any = None, id: Id | None = None, learn_only: bool = False, **headers: str) -> str | None:
+    def send(
+        self, record: Record, label: Any = None, id: Id | None = None, learn_only: bool = False, **headers: str
+    ) -> str | None:
         """Sends a dict, or a mail's or text's bytes with `headers` such as its tenant. Returns its id, if any."""
         message = self._pack(record, label, id, learn_only, headers)
         self._produce(self.config.events_topic, message)
@@ -77,7 +79,9 @@ class Client:
         key = join_columns([[name_of(part)] for part in (id if isinstance(id, list) else [id])], any)[0]
         self._produce(self.config.labels_topic, Outgoing(encode_record({"id": key, "label": label}), key=key.encode()))
 
-    def ask(self, record: Record, label: Any = None, id: Id | None = None, timeout: float = 30.0, **headers: str) -> dict[str, Any]:
+    def ask(
+        self, record: Record, label: Any = None, id: Id | None = None, timeout: float = 30.0, **headers: str
+    ) -> dict[str, Any]:
         """Sends one record and returns its prediction. Raises RecordError if it is rejected."""
         topics = self.config.predictions_topic, self.config.rejected_topic
         with kafka_failures(self.servers):
@@ -85,7 +89,10 @@ class Client:
                 self._answers = self._reader(topics, False, self._answers)
             receipt = self._produce(self.config.events_topic, self._pack(record, label, id, False, headers))
             self.flush()
-            source, deadline = {"partition": receipt.value.partition, "offset": receipt.value.offset}, time.monotonic() + timeout
+            source, deadline = (
+                {"partition": receipt.value.partition, "offset": receipt.value.offset},
+                time.monotonic() + timeout,
+            )
             for answer in self._messages(self._answers, lambda _: deadline):
                 if answer.get("source") == source and answer.get("topic") in (None, self.config.events_topic):
                     self._last_asked = time.monotonic()
@@ -129,7 +136,9 @@ class Client:
             raise RecordError(f"{self.config.name} takes {'dicts' if settings.format == 'json' else 'bytes or str'}")
         if not isinstance(record, Mapping):
             value = record.encode() if isinstance(record, str) else record
-            return packer.document(value, {"id": id_of_document(value) if id_ is None else id_, "label": label, **headers})
+            return packer.document(
+                value, {"id": id_of_document(value) if id_ is None else id_, "label": label, **headers}
+            )
         ids = {} if id_ is None else dict(zip(packer.id_columns, id_ if isinstance(id_, list) else [id_], strict=True))
         return packer.record({**record, **headers, **ids, **({} if label is None else {settings.label: label})})
 
@@ -138,7 +147,9 @@ class Client:
             config = self.config
             is_like_events = name not in (config.events_topic, config.rejected_topic)
             events = self.broker.topic(config.events_topic) if is_like_events and not self.broker.topic(name) else None
-            partitions = 1 if name == config.rejected_topic else events.partitions if events else config.input.partitions
+            partitions = (
+                1 if name == config.rejected_topic else events.partitions if events else config.input.partitions
+            )
             self._topics[name] = self.broker.ensure_topic(name, partitions or 1)
         return self._topics[name]
 

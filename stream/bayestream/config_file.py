@@ -20,8 +20,14 @@ from bayestream.values import name_of
 
 Section = TypeVar("Section", bound=msgspec.Struct)
 
-SECTIONS = {"input": Input, "output": Output, "learning": Learning, "labels": LateLabels, "limits": Limits}
-NAMED_SECTIONS = {"fields": Field, "hypotheses": Hypothesis}
+SECTIONS: dict[str, Any] = {
+    "input": Input,
+    "output": Output,
+    "learning": Learning,
+    "labels": LateLabels,
+    "limits": Limits,
+}
+NAMED_SECTIONS: dict[str, Any] = {"fields": Field, "hypotheses": Hypothesis}
 MAIL_COLUMNS = re.compile(r"headers|body|text|subject|from|to|header\.[a-z0-9-]+")
 MAX_FIELDS = 1000
 SHRINK = {"categorical": 30.0, "multinomial": 2.0}

@@ -131,10 +131,14 @@ class Deployment:
         if problem:
             raise BayestreamError(f"{problem}. Say where to go on from: --start earliest or --start latest.")
         offsets = export.head.offsets
-        return self.store.replace(replace(self._new_head(topics, "earliest"), offsets=offsets, starts=offsets), export.changes())
+        return self.store.replace(
+            replace(self._new_head(topics, "earliest"), offsets=offsets, starts=offsets), export.changes()
+        )
 
     def _new_head(self, topics: Topics, start: Start) -> Head:
-        offsets = {str(at): span.first if start == "earliest" else span.end for at, span in self.broker.spans(topics).items()}
+        offsets = {
+            str(at): span.first if start == "earliest" else span.end for at, span in self.broker.spans(topics).items()
+        }
         notes = [found.note for found in self.broker.committed(self.config.group, topics).values() if found.note]
         earlier = self.store.head()
         meta = Meta(

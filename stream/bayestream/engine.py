@@ -71,10 +71,14 @@ class Engine:
         """Runs made-up records through a scratch copy of the model, so that no real one waits for the compiler."""
         scratch, config = Engine(self.config), self.config
         scratch.kind.saving = True
-        values = [encode(record) for record in scratch.kind.examples()] if config.input.format == "json" else [b"To: a\n\nb"] * 3
+        values = (
+            [encode(record) for record in scratch.kind.examples()]
+            if config.input.format == "json"
+            else [b"To: a\n\nb"] * 3
+        )
         labels = [str(label).encode() for label in [*(config.input.labels or "ab")][:2] * 2]
         headers: list[Headers] = [[("label", label)] for label in labels[: len(values)]]
-        messages = Messages(values, headers, list(range(len(values))), 0, [0.0] * len(values))
+        messages = Messages([*values], headers, list(range(len(values))), 0, [0.0] * len(values))
         for _ in scratch.process(messages, Mode()):
             scratch.kind.drain()
         for change in scratch.kind.dump():
@@ -86,7 +90,9 @@ class Engine:
         return Reject(self.config.name, reason[:REASON_CHARACTERS], topic, source, sample)
 
     def _decode(self, messages: Messages, refused: Mapping[int, str] | None) -> Records:
-        bad = {at: refused[offset] for at, offset in enumerate(messages.offsets) if offset in refused} if refused else {}
+        bad = (
+            {at: refused[offset] for at, offset in enumerate(messages.offsets) if offset in refused} if refused else {}
+        )
         for index in bad:
             messages.values[index], messages.headers[index] = None, None
         records = self.decode(messages)
@@ -100,7 +106,9 @@ class Engine:
         is_published = ~records.learn_only[start:stop]
         for index in sorted(at for at in records.problems if start <= at < stop):
             source, value = Source(records.partition, records.offsets[index]), messages.values[shift + index]
-            outcome.rejects[shift + index] = self.reject(records.problems[index], self.config.events_topic, source, value)
+            outcome.rejects[shift + index] = self.reject(
+                records.problems[index], self.config.events_topic, source, value
+            )
             is_published[index - start] = False
         self.kind.scorecard.metrics.add("records", stop - start - len(outcome.rejects))
         if answers.columns:

@@ -66,7 +66,9 @@ class Evaluation:
             if len(classes := np.unique(judged.truths)) == 2 == len(self.labels):
                 report["roc_auc"] = _roc_auc(judged, int(classes[1]))
             bins = calibration(judged)
-            report["calibration_error"] = float(sum(size * abs(said - right) for size, said, right in bins) / max(sum(size for size, _, _ in bins), 1))
+            report["calibration_error"] = float(
+                sum(size * abs(said - right) for size, said, right in bins) / max(sum(size for size, _, _ in bins), 1)
+            )
             report["confusion"] = self._confusion(judged)
         if self.reasons:
             report["reject_reasons"] = dict(self.reasons.most_common(5))

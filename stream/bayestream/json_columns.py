@@ -41,7 +41,9 @@ def as_list(column: Column) -> Sequence[Any]:
 
 def write_objects(template: Sequence[str], columns: Sequence[Column], size: int) -> list[bytes]:
     """Each record's values, set between the pieces of `template`."""
-    lines = [_posterior_lines(column) if isinstance(column, Posteriors) else _encode_lines(column) for column in columns]
+    lines = [
+        _posterior_lines(column) if isinstance(column, Posteriors) else _encode_lines(column) for column in columns
+    ]
     pieces = _texts("\n".join([*template, ""]).encode(), len(template))
     values = _texts(b"".join(lines), size * len(columns))
     written = np.empty(len(values.data) + size * len(pieces.data), np.uint8)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.changes import Change
+from bayestream.columns import join_columns
 from bayestream.config import as_list
 from bayestream.engine import Engine, Reject, Source, encode, slices
 from bayestream.errors import RecordError
@@ -19,7 +20,6 @@ from bayestream.formats.json_objects import decode_object
 from bayestream.models.classifier import Classifier
 from bayestream.models.kind import Mode
 from bayestream.models.tables import Table
-from bayestream.columns import join_columns
 from bayestream.records import Records
 from bayestream.values import describe, name_of
 
@@ -122,7 +122,9 @@ class LateLabels:
                     due = min(timestamp, time.time()) + self.config.labels.wait_seconds
                     self.waiting.add(LateLabel(part.partition, offset, *self._read(value)), due)
                 except RecordError as error:
-                    rejects.append(self.engine.reject(str(error), self.config.labels_topic, Source(part.partition, offset), value))
+                    rejects.append(
+                        self.engine.reject(str(error), self.config.labels_topic, Source(part.partition, offset), value)
+                    )
             self._next_look = 0.0
             yield start + len(part.values), rejects
 
@@ -180,7 +182,11 @@ class LateLabels:
         taken = [self._ready.popleft() for _ in range(dealt_with)]
         positions = self.ledger.find([label.id for _, label in taken]).tolist()
         # An entry that has moved since, with a repeat of its record, waits for the next look.
-        current = [(source[1], label, at) for (source, label), at in zip(taken, positions, strict=True) if at >= 0 and self.ledger.source(at) == source]
+        current = [
+            (source[1], label, at)
+            for (source, label), at in zip(taken, positions, strict=True)
+            if at >= 0 and self.ledger.source(at) == source
+        ]
         kept = set(messages.offsets)
         deleted = [label for offset, label, _ in current if offset not in kept]
         yield from self._give_up(deleted, lambda label: f"Kafka has deleted the record with id {describe(label.id)}")
@@ -199,14 +205,18 @@ class LateLabels:
             return
         messages, dealt_with = self.reread(surplus[0][0][0], [source[1] for source, _ in surplus])
         kept = set(messages.offsets)
-        for _ in self._relabel(messages, [(source[1], "", at) for source, at in surplus[:dealt_with] if source[1] in kept]):
+        for _ in self._relabel(
+            messages, [(source[1], "", at) for source, at in surplus[:dealt_with] if source[1] in kept]
+        ):
             yield []
         for _, position in surplus[:dealt_with]:
             self.ledger.retire(position)
         self.classifier.scorecard.metrics.add("repeats", dealt_with)
         yield []
 
-    def _relabel(self, messages: Messages, wanted: list[tuple[int, str, int]]) -> Iterator[tuple[slice, dict[int, str]]]:
+    def _relabel(
+        self, messages: Messages, wanted: list[tuple[int, str, int]]
+    ) -> Iterator[tuple[slice, dict[int, str]]]:
         """`wanted` holds an offset, a label and a ledger entry each. Yields which are done, and their problems."""
         rows = {offset: row for row, offset in enumerate(messages.offsets)}
         ordered = messages.take([rows[offset] for offset, _, _ in wanted])

@@ -40,7 +40,9 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
     'cat'
     """
 
-    def __init__(self, config: str | Path | Mapping[str, Any] | Config | None = None, likelihood: str | None = None) -> None:
+    def __init__(
+        self, config: str | Path | Mapping[str, Any] | Config | None = None, likelihood: str | None = None
+    ) -> None:
         self.config = config
         self.likelihood = likelihood
         if config is not None and likelihood:
@@ -92,8 +94,12 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
     def predict_proba_many(self, X: Any) -> Any:
         import pandas as pd
 
-        classes = [self._originals.get(name, name) for name in sorted(self._engine.kind.labels.names)] if self._engine else []
-        return pd.DataFrame(self._posteriors(_rows(X)), getattr(X, "index", None) if hasattr(X, "iloc") else None, classes).dropna(axis=1, how="all")
+        classes = (
+            [self._originals.get(name, name) for name in sorted(self._engine.kind.labels.names)] if self._engine else []
+        )
+        return pd.DataFrame(
+            self._posteriors(_rows(X)), getattr(X, "index", None) if hasattr(X, "iloc") else None, classes
+        ).dropna(axis=1, how="all")
 
     def predict_many(self, X: Any) -> Any:
         import pandas as pd
@@ -114,7 +120,7 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
         return {**vars(self), "_engine": (self._engine.config, tables) if self._engine else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if state["_engine"]:
             config, tables = state["_engine"]
             self._start(msgspec.msgpack.decode(tables, type=list[Change]), config)
@@ -126,7 +132,7 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
         if config.kind != "classifier":
             raise ConfigError(f'Model needs kind = "classifier", not "{config.kind}".')
         everything = replace(config.output, top=0, reasons=0)
-        no_ledger, no_sequences = replace(config.labels, window_records=0), replace(config.input, sequence=None)
+        no_ledger, no_sequences = (replace(config.labels, window_records=0), replace(config.input, sequence=None))
         self._engine = Engine(replace(config, input=no_sequences, output=everything, labels=no_ledger))
         self._engine.kind.keeps_score = False
         for change in tables:
@@ -163,7 +169,7 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
     def _answer(self, rows: Sequence[Any], column: str, mode: Mode, labels: list[Any] | None = None) -> list[Any]:
         if self._engine is None:
             return [None] * len(rows)
-        results, problems = list[Any](), {}
+        results, problems = list[Any](), dict[int, str]()
         for start in range(0, len(rows), SLICE_RECORDS):
             records = self._records(self._engine, rows[start : start + SLICE_RECORDS])
             label_column = self._engine.config.input.label
@@ -173,7 +179,9 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
             problems |= {start + index: problem for index, problem in records.problems.items()}
         if problems:
             first = min(problems)
-            raise RecordError(problems[first] if len(rows) == 1 else f"row {first}, of {len(problems)} refused: {problems[first]}")
+            raise RecordError(
+                problems[first] if len(rows) == 1 else f"row {first}, of {len(problems)} refused: {problems[first]}"
+            )
         return results
 
     def _records(self, engine: Engine, rows: Sequence[Any]) -> Records:
@@ -184,7 +192,9 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
             return engine.decode(Messages(values, [None] * len(rows), range(len(rows))))
         if self.config is not None:
             return Records.from_objects(engine.config, list(map(_as_dict, rows)))
-        records = Records.from_objects(engine.config, [{_key(key): value for key, value in _as_dict(row).items()} for row in rows])
+        records = Records.from_objects(
+            engine.config, [{_key(key): value for key, value in _as_dict(row).items()} for row in rows]
+        )
         # With no config, no column is expected.
         records.problems.clear()
         return records

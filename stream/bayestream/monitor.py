@@ -85,7 +85,11 @@ class Monitor:
             "waiting_labels": waiting,
             "offsets": head.offsets,
             "checkpoint_age": now - head.meta.saved_at if head.meta.saved_at else None,
-            "workers": {worker: status for worker, text in workers.items() if (status := _status(text, now))["age"] <= LIVE_SECONDS},
+            "workers": {
+                worker: status
+                for worker, text in workers.items()
+                if (status := _status(text, now))["age"] <= LIVE_SECONDS
+            },
         }
         if with_lag:
             try:
@@ -112,23 +116,39 @@ class Monitor:
     def posteriors(self, name: str, sequences: Sequence[str]) -> dict[str, dict[str, float]]:
         tables = [f"posterior:{sequence}" for sequence in sequences]
         found = ModelStore(self.connection, name).read_hashes(*tables) if tables else []
-        return {sequence: dict(Counter(_numbers(own)).most_common()) for sequence, own in zip(sequences, found, strict=True) if own}
+        return {
+            sequence: dict(Counter(_numbers(own)).most_common())
+            for sequence, own in zip(sequences, found, strict=True)
+            if own
+        }
 
     def quality(self, name: str, classes: Sequence[str]) -> dict[str, Any]:
         """The confusion among these classes, calibration, and the running sums as they grew."""
         store = ModelStore(self.connection, name)
         sums, *rows = map(_numbers, store.read_hashes("calibration", *(f"confusion:{label}" for label in classes)))
-        bins = sorted(key.partition(":")[2] for key, records in sums.items() if key.startswith("records") and records > 0)
+        bins = sorted(
+            key.partition(":")[2] for key, records in sums.items() if key.startswith("records") and records > 0
+        )
         with self.connection.client() as client:
             history = client.xrange(store.prefix + "history")
         return {
             "confusion": dict(zip(classes, rows, strict=True)),
             "calibration": [
-                {"records": sums[f"records:{at}"]} | {key: sums.get(f"{key}:{at}", 0) / sums[f"records:{at}"] for key in ("confidence", "right")}
+                {"records": sums[f"records:{at}"]}
+                | {key: sums.get(f"{key}:{at}", 0) / sums[f"records:{at}"] for key in ("confidence", "right")}
                 for at in bins
             ],
             "history": [
-                {"time": int(id_.partition(b"-")[0]) / 1000, **dict(zip(("records", "rejected", "scored", "errors", "loss"), msgspec.json.decode(entry[b"sums"]), strict=True))}
+                {
+                    "time": int(id_.partition(b"-")[0]) / 1000,
+                    **dict(
+                        zip(
+                            ("records", "rejected", "scored", "errors", "loss"),
+                            msgspec.json.decode(entry[b"sums"]),
+                            strict=True,
+                        )
+                    ),
+                }
                 for id_, entry in history
             ],
         }
@@ -137,7 +157,7 @@ class Monitor:
         """The token's counts in each field that has it, as typed or in lower case."""
         store = ModelStore(self.connection, name)
         config, (classes,) = store.existing_head().meta.stored_config(), store.read_hashes("classes")
-        spellings, tables = list(dict.fromkeys([token, token.lower(), token.upper()])), _count_tables(config, classes)
+        spellings, tables = (list(dict.fromkeys([token, token.lower(), token.upper()])), _count_tables(config, classes))
         found: dict[tuple[str, str], dict[str, float]] = {}
         for (field, label, table), values in zip(tables, self._each(store, tables, "hmget", spellings), strict=True):
             for spelling, value in zip(spellings, values, strict=True):

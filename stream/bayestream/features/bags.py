@@ -62,7 +62,7 @@ def _text_or_bag(value: Any) -> str | dict[str, float]:
         raise RecordError(f"too large: {len(value)} tokens, and the limit is {limits.TOKENS_PER_FIELD}")
     bag: dict[str, float] = {}
     for key, count in value.items():
-        name, times = name_of(" ".join(map(text_of, key)) if isinstance(key, tuple) else key), number_of(count)
+        name, times = (name_of(" ".join(map(text_of, key)) if isinstance(key, tuple) else key), number_of(count))
         if times < 0:
             raise RecordError(f"the count of {name!r} is negative")
         if name and times and not math.isnan(times):

@@ -29,7 +29,11 @@ PARTS: dict[str, tuple[Callable[[Array], Array], Callable[[int], str], int | Non
     "hour": (lambda at: at.view(np.int64) // 3600, str, 24),
     "time": (lambda at: at.view(np.int64) // 60, lambda minutes: f"{minutes // 60:02}:{minutes % 60:02}", 1440),
     "weekday": (lambda at: at.view(np.int64) // 86_400, WEEKDAYS.__getitem__, 7),
-    "day": (lambda at: _since_epoch(at, "D") - _since_epoch(at.astype("datetime64[M]"), "D"), lambda days: str(days + 1), 31),
+    "day": (
+        lambda at: _since_epoch(at, "D") - _since_epoch(at.astype("datetime64[M]"), "D"),
+        lambda days: str(days + 1),
+        31,
+    ),
     "month": (lambda at: _since_epoch(at, "M"), lambda months: str(months + 1), 12),
     "year": (lambda at: _since_epoch(at, "Y"), lambda years: str(1970 + years), None),
     "date": (lambda at: _since_epoch(at, "D"), lambda days: str(np.datetime64(days, "D")), None),
@@ -89,7 +93,10 @@ class Categories:
         if field.part or field.bins:
             numbers, is_present = self._choose(records, column)
             spell = self.choices.__getitem__ if self.choices else Names(PARTS[field.part or ""][1]).__getitem__
-            return [spell(number) if present else "" for number, present in zip(numbers.tolist(), is_present.tolist(), strict=True)]
+            return [
+                spell(number) if present else ""
+                for number, present in zip(numbers.tolist(), is_present.tolist(), strict=True)
+            ]
         if field.contains is not None:
             names, wanted = records.names(column), field.contains.lower()
             lowered = names if wanted == wanted.upper() else map(str.lower, names)

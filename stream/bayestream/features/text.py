@@ -14,8 +14,10 @@ from bayestream.jit import Array, kernel, kernel_step
 
 # A word, or one character of a script with no spaces. `link` says how it follows the unit before.
 UNIT = np.dtype(
-    [("hash", "u8"), ("prefix_hash", "u8"), ("start", "i4"), ("end", "i4")]
-    + [("prefix", "i4"), ("prefix_end", "i4"), ("link", "i8")]
+    {
+        "names": ["hash", "prefix_hash", "start", "end", "prefix", "prefix_end", "link"],
+        "formats": ["u8", "u8", "i4", "i4", "i4", "i4", "i8"],
+    }
 )
 APART, SPACED, GLUED = range(3)
 NEGATED = np.frombuffer(b"not:", np.uint8)

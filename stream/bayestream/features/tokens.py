@@ -1,7 +1,7 @@
 """The tokens of a batch: spans of one byte buffer, with no Python object for each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -36,7 +36,7 @@ class Tokens(NamedTuple):
 
     def spell(self, position: int) -> str:
         token = self.items[position]
-        prefix, own = self.text[token["prefix"] : token["prefix_end"]], self.text[token["start"] : token["end"]]
+        prefix, own = (self.text[token["prefix"] : token["prefix_end"]], self.text[token["start"] : token["end"]])
         return (prefix.tobytes() + own.tobytes()).decode()
 
 
@@ -84,7 +84,7 @@ def add_fingerprints(tokens: Tokens, fingerprints: Array) -> None:
 
 
 @kernel_step
-def string_at(packed: Array, position: int) -> tuple[int, int]:
+def string_at(packed: Array, position: int) -> tuple[Any, Any]:
     """The span of the string whose MessagePack header is at `position`."""
     tag = np.int64(packed[position])
     length, length_bytes = (tag & 31, 0) if tag < 0xC0 else (np.int64(0), 1 << (tag - 0xD9))

@@ -119,11 +119,17 @@ class FileReader:
         if "\0" in start[:1000]:
             raise UnicodeError
         text = io.TextIOWrapper(file, self.encoding, newline="")
-        is_json = format_ in ("json", *JSON_LINES) or (format_ not in (*DELIMITED, "lines") and re.match(r"\[?\s*\{", start))
+        is_json = format_ in ("json", *JSON_LINES) or (
+            format_ not in (*DELIMITED, "lines") and re.match(r"\[?\s*\{", start)
+        )
         if is_json:
             is_by_line = not start.startswith("[") and (format_ in JSON_LINES or WHOLE_OBJECT_LINE.match(start))
             is_by_line = is_by_line and not re.match(r"\{\s*[\r\n]", start)
-            return tables.json_lines(text) if is_by_line or not start else tables.json_documents(text, start.startswith("["))
+            return (
+                tables.json_lines(text)
+                if is_by_line or not start
+                else tables.json_documents(text, start.startswith("["))
+            )
         if format_ == "lines" or (format_ not in DELIMITED and self.config.kind in corpora.KINDS):
             return corpora.rows(self.config, format_, text)
         return tables.delimited_rows(text, self.header, self._skip)

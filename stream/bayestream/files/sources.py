@@ -54,8 +54,8 @@ class Source(NamedTuple):
     def open(self) -> io.BufferedReader:
         raw: IO[bytes] = sys.stdin.buffer if self.path == STDIN else self.path.open("rb")
         if self.path == STDIN or self.path.suffix.lower() in COMPRESSED:
-            raw = xopen(raw, "rb", threads=0)  # type: ignore[call-overload]
-        return io.BufferedReader(raw, BUFFER_BYTES)  # type: ignore[type-var]
+            raw = xopen(raw, "rb", threads=0)
+        return io.BufferedReader(raw, BUFFER_BYTES)  # type: ignore[arg-type]
 
 
 def require_paths(paths: Sequence[Path]) -> None:

@@ -26,11 +26,15 @@ class Spelling:
     def __init__(self, config: Config, decimal: str | None, aliases: dict[str, str]) -> None:
         self.settings = config.input
         self.decimal = decimal
-        self.columns = {loosely(alias): name for alias, name in aliases.items()} | {loosely(name): name for name in config.columns}
+        self.columns = {loosely(alias): name for alias, name in aliases.items()} | {
+            loosely(name): name for name in config.columns
+        }
         self.exact = set(config.columns)
         fields = config.fields.values()
         self.numbers = {name for f in fields if f.cell or f.bins or f.likelihood == "gaussian" for name in f.columns}
-        self.dates = {name for field in fields if field.part for name in field.columns} | {config.input.time or ""} - {""}
+        self.dates = {name for field in fields if field.part for name in field.columns} | {config.input.time or ""} - {
+            ""
+        }
 
     def even_out(self, rows: Rows) -> None:
         self._rename(rows)
@@ -94,5 +98,7 @@ def _decimal_mark(texts: list[str]) -> str | None:
     proven = {mark for text in texts for mark, other in (".,", ",.") if fits(mark, text) and not fits(other, text)}
     doubtful = [text for text in texts if "," in text and (fits(",", text) or fits(".", text))]
     if doubtful and len(proven) != 1:
-        raise BayestreamError(f"cannot tell what the comma means in {describe(doubtful[0])}. Give --decimal . or --decimal ,")
+        raise BayestreamError(
+            f"cannot tell what the comma means in {describe(doubtful[0])}. Give --decimal . or --decimal ,"
+        )
     return proven.pop() if len(proven) == 1 else None

@@ -32,7 +32,9 @@ def loosely(name: Any) -> str:
 class Header:
     """Finds the row that names the columns, below any title."""
 
-    def __init__(self, wanted: Sequence[str], given: Sequence[str], is_headless: Callable[[Sequence[Any]], bool]) -> None:
+    def __init__(
+        self, wanted: Sequence[str], given: Sequence[str], is_headless: Callable[[Sequence[Any]], bool]
+    ) -> None:
         self.wanted, self.given, self.is_headless = wanted, given, is_headless
         self._loose = set(map(loosely, wanted))
 
@@ -89,7 +91,9 @@ def delimited_rows(text: IO[str], header: Header, skip: Skip) -> Iterator[Row]:
 def _parses(lines: list[str], delimiter: str) -> bool:
     """Whether these lines hold a quoted value that spans a line or a delimiter, and no stray quotation mark."""
     try:
-        cells = chain.from_iterable(islice(csv.reader(lines, delimiter=delimiter, strict=True), LINES_BEFORE_HEADER // 2))
+        cells = chain.from_iterable(
+            islice(csv.reader(lines, delimiter=delimiter, strict=True), LINES_BEFORE_HEADER // 2)
+        )
         return any("\n" in cell or delimiter in cell for cell in list(cells))
     except csv.Error:
         return False
@@ -119,7 +123,7 @@ def excel_rows(file: IO[bytes], header: Header, skip: Skip) -> Iterator[Row]:
     except CalamineError as error:
         raise BayestreamError(f"not a readable workbook: {error}") from None
     fits = [max(map(header.score, islice(sheet.iter_rows(), LINES_BEFORE_HEADER))) for sheet in sheets]
-    if fits.count(max(fits, default=None)) > 1 and max(fits)[0]:
+    if fits.count(max(fits, default=(0, 0))) > 1 and max(fits)[0]:
         raise BayestreamError("several sheets have the columns. Save the one that you mean by itself.")
     for sheet in (sheet for sheet, fit in zip(sheets, fits, strict=True) if fit == max(fits)):
         yield from header.read((list(map(_excel_cell, row)) for row in sheet.iter_rows()), skip)

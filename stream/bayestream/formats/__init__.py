@@ -33,7 +33,8 @@ class Messages:
 
     def take(self, rows: Sequence[int]) -> "Messages":
         values, headers, offsets, timestamps = (
-            [column[row] for row in rows] if column else [] for column in (self.values, self.headers, self.offsets, self.timestamps)
+            [column[row] for row in rows] if column else []
+            for column in (self.values, self.headers, self.offsets, self.timestamps)
         )
         return Messages(values, headers, offsets, self.partition, timestamps)  # type: ignore[arg-type]
 

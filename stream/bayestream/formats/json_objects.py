@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 
 from bayestream import limits
+from bayestream.columns import WHOLE_RECORD, Absent, look_up
 from bayestream.config import Config
 from bayestream.errors import RecordError
 from bayestream.formats import TOMBSTONE
 from bayestream.jit import Array, kernel
-from bayestream.columns import WHOLE_RECORD, Absent, look_up
 from bayestream.records import Records
 from bayestream.values import describe
 
@@ -75,7 +75,9 @@ def _column(by_key: dict[str, tuple[Any, ...]], column: str) -> list[Any]:
     if not dot:
         return list(by_key[column])
     nested = (look_up(parent, rest) for parent in by_key[head])
-    return [flat if flat is not None or own is Absent else own for flat, own in zip(by_key[column], nested, strict=True)]
+    return [
+        flat if flat is not None or own is Absent else own for flat, own in zip(by_key[column], nested, strict=True)
+    ]
 
 
 def decode_object(value: bytes | None) -> dict[str, Any]:

@@ -24,7 +24,9 @@ IGNORED = re.compile(
 )
 SUBJECT_VERDICT = re.compile(r"\nsubject:(?:\*+|\[|\{) ?(?i:spam|junk)\??\(?[ \d.]*\)?(?:\*+|\]|\}):? ?")
 # Text with none of these, such as "URGENT: call now", is all body.
-KNOWN = re.compile(rb"\n(?:received|return-path|delivered-to|from|to|subject|date|message-id|mime-version|content-type):")
+KNOWN = re.compile(
+    rb"\n(?:received|return-path|delivered-to|from|to|subject|date|message-id|mime-version|content-type):"
+)
 NEWLINE, COLON = ord("\n"), ord(":")
 
 
@@ -42,7 +44,9 @@ def split_mails(mails: Sequence[bytes]) -> list[Split]:
     places = np.zeros((len(mails), 7), np.int64)
     _split_all(np.frombuffer(b"".join(mails), np.uint8), sizes, written, places)
     tidy, splits = written[: places[-1, 1]].tobytes(), []
-    for mail, (start, end, body, type_start, type_end, coding_start, coding_end) in zip(mails, places.tolist(), strict=True):
+    for mail, (start, end, body, type_start, type_end, coding_start, coding_end) in zip(
+        mails, places.tolist(), strict=True
+    ):
         if KNOWN.search(tidy, start, end):
             splits.append(Split(tidy[start:end], mail[type_start:type_end] + mail[coding_start:coding_end], body))
         else:

@@ -117,7 +117,9 @@ class Classifier(Kind):
         ranking = Ranking(combined.probabilities, self.labels, output, at_least=TOP)
         if self.keeps_score:
             judged = ranking.judged(lessons.truths[part])
-            self.scorecard.judge(judged.where((lessons.is_labelled & lessons.is_new & ~lessons.records.learn_only)[part]))
+            self.scorecard.judge(
+                judged.where((lessons.is_labelled & lessons.is_new & ~lessons.records.learn_only)[part])
+            )
             if self.ledger and lessons.plan:
                 counted = self.fields.counted(scored, within)
                 lessons.enter(self.ledger, part, counted, ranking, judged.losses, self.scorecard, self.saving)
@@ -146,7 +148,8 @@ class Classifier(Kind):
             return combined.probabilities
         with np.errstate(invalid="ignore"):
             after, before = (
-                scores - np.logaddexp.reduce(scores, axis=1, keepdims=True) for scores in (combined.scores, combined.priors)
+                scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+                for scores in (combined.scores, combined.priors)
             )
             evidence = np.where(is_known & is_new[:, None], after - before, 0.0)
         moves = is_new & is_known.any(axis=1) & mode.learn

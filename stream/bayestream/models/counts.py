@@ -12,19 +12,7 @@ from bayestream.changes import Change, Merge
 from bayestream.features.tokens import Tokens, as_list, unpack, whole_values
 from bayestream.jit import Array, kernel
 from bayestream.models import sparse
-from bayestream.models.sparse import (
-    CELL,
-    CELLS,
-    ENTRY,
-    JOURNAL,
-    LIVE_CELLS,
-    MOVE,
-    ROW,
-    ROWS,
-    TEXT,
-    VOCABULARY,
-    Sparse,
-)
+from bayestream.models.sparse import CELL, CELLS, ENTRY, JOURNAL, LIVE_CELLS, MOVE, ROW, ROWS, TEXT, VOCABULARY, Sparse
 from bayestream.models.tables import Labels, Table, widen
 
 KEPT_BY_PRUNING = 0.8

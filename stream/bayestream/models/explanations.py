@@ -69,7 +69,10 @@ class Explanations:
             posteriors = self._posteriors(scores + self.combined.priors[record], record)
             # The sums differ from the published ones in their last digits only.
             posteriors[-1] = published[record]
-            steps = [Step(*self._name(at), after, float(self.strengths[at])) for at, after in zip(own, posteriors[1:], strict=True)]
+            steps = [
+                Step(*self._name(at), after, float(self.strengths[at]))
+                for at, after in zip(own, posteriors[1:], strict=True)
+            ]
             everyone.append([Step("prior", "", posteriors[0]), *steps])
         return everyone
 

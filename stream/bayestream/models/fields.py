@@ -72,7 +72,9 @@ class Fields:
                     stop = max(start + 1, int(np.searchsorted(bounds, most, "right")))
         return stop
 
-    def run(self, batch: Batch, start: int, labels: Array, amounts: Array, in_pieces: bool, counted: int | None = None) -> Scored:
+    def run(
+        self, batch: Batch, start: int, labels: Array, amounts: Array, in_pieces: bool, counted: int | None = None
+    ) -> Scored:
         """Scores and learns. To take a record back, give a negative amount and what `counted` it."""
         size, width, fields = len(labels), len(self.labels), len(self.likelihoods)
         scored = Scored([], [], np.empty((fields, size, width)), np.zeros((fields, size), np.uint8))

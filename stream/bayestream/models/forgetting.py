@@ -41,7 +41,7 @@ class Forgetting:
         else:
             times = np.minimum(records.timestamps or np.full(records.size, np.inf), time.time())
         step = self.half_life / STEPS_PER_HALF_LIFE
-        return np.floor(np.nan_to_num(times) / step) * step
+        return np.asarray(np.floor(np.nan_to_num(times) / step) * step)
 
     def advance(self, moment: float) -> None:
         if moment > self.now:

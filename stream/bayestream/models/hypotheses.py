@@ -56,10 +56,14 @@ class Hypotheses(Kind):
             part = slice(start, stop)
             evidence = self.log_likelihoods[rows[part]]
             priors = np.broadcast_to(self.log_priors, evidence.shape).copy()
-            posteriors = self.running.advance(sequences[part], priors, evidence, accepted[part] & mode.learn, mode.accepted)
+            posteriors = self.running.advance(
+                sequences[part], priors, evidence, accepted[part] & mode.learn, mode.accepted
+            )
             for index in np.flatnonzero(~posteriors.any(axis=1) & (not mode.accepted)).tolist():
                 impossible = describe(outcomes[start + index])
-                records.reject(start + index, f"outcome {impossible} is impossible under every hypothesis still standing")
+                records.reject(
+                    start + index, f"outcome {impossible} is impossible under every hypothesis still standing"
+                )
                 accepted[start + index] = False
 
             ranking = Ranking(posteriors, self.labels, self.config.output)
@@ -67,7 +71,9 @@ class Hypotheses(Kind):
             self.scorecard.judge(ranking.judged(truths[part]).where(is_judged))
             if mode.learn:
                 self.classes.add(truths[part], accepted[part].astype(float))
-                for outcome, times in zip(self.outcomes, np.bincount(rows[part][accepted[part]]).tolist(), strict=False):
+                for outcome, times in zip(
+                    self.outcomes, np.bincount(rows[part][accepted[part]]).tolist(), strict=False
+                ):
                     self.seen.add(outcome, times)
             answers = Answers(start, stop)
             if mode.answer:
@@ -101,5 +107,7 @@ class Hypotheses(Kind):
         beliefs = Ranking(before, self.labels, self.config.output).posteriors().as_dicts()
         return [
             [Step("prior", sequence, belief), Step(self.config.input.outcome, outcome, posterior)]
-            for sequence, outcome, belief, posterior in zip(sequences, outcomes, beliefs, ranking.posteriors().as_dicts(), strict=True)
+            for sequence, outcome, belief, posterior in zip(
+                sequences, outcomes, beliefs, ranking.posteriors().as_dicts(), strict=True
+            )
         ]

@@ -84,7 +84,7 @@ class Ledger(Table):
         else:
             targets = given
         self._reserve_slots(int(np.count_nonzero(fresh["id"])))
-        slots, after, before = np.full(2 << size.bit_length(), -1), np.empty(size, np.int64), np.empty(size, np.int64)
+        slots, after, before = (np.full(2 << size.bit_length(), -1), np.empty(size, np.int64), np.empty(size, np.int64))
         ledger_index.earlier_labels(self.index, fresh, given, wanted, slots, after, before)
         return Plan(fresh, given, wanted, before, targets)
 
@@ -120,7 +120,9 @@ class Ledger(Table):
                     continue
             if position >= 0:
                 partition, offset = self.source(position)
-                is_recent = seen[position] + 1 > oldest and self._heads[partition] - offset < self.settings.window_records
+                is_recent = (
+                    seen[position] + 1 > oldest and self._heads[partition] - offset < self.settings.window_records
+                )
                 positions[number] = position if is_recent else -1
         return positions
 
@@ -137,7 +139,11 @@ class Ledger(Table):
             if other < 0 or not entry["flags"] & LIVE:
                 self.twins.discard(position)
             else:
-                surplus.add(min(position, other, key=lambda at: (entries[at]["label"] > 0, entries[at]["seen"], self.source(at))))
+                surplus.add(
+                    min(
+                        position, other, key=lambda at: (entries[at]["label"] > 0, entries[at]["seen"], self.source(at))
+                    )
+                )
         return sorted(surplus)
 
     def retire(self, position: int) -> None:
@@ -187,7 +193,9 @@ class Ledger(Table):
             self._reserve_slots(int(np.count_nonzero(entries["id"])))
             self.index.entries.view(RAW)[start : start + len(entries)] = entries.view(RAW)
             twins = np.empty(len(entries), np.int64)
-            self.twins.update(twins[: ledger_index.insert_range(self.index, start, start + len(entries), twins)].tolist())
+            self.twins.update(
+                twins[: ledger_index.insert_range(self.index, start, start + len(entries), twins)].tolist()
+            )
             last = number * PAGE + place + int(np.flatnonzero(entries["seen"]).max(initial=0))
             self._heads[partition] = max(last, self._heads.get(partition, 0))
 

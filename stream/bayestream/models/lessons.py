@@ -62,7 +62,9 @@ class Lessons:
                 fresh["features"] = fields.fingerprints(batch, records.size)
         fresh["label"], fresh["dated"], fresh["seen"] = np.maximum(wanted, 0), self.times, int(time.time())
         fresh["flags"] = self.accepted * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
-        self.plan = ledger.plan(fresh, wanted, self.entries, records.partition, np.fromiter(records.offsets, np.int64, records.size))
+        self.plan = ledger.plan(
+            fresh, wanted, self.entries, records.partition, np.fromiter(records.offsets, np.int64, records.size)
+        )
         before = self.plan.before
         self.is_new = self.accepted & (before < 0)
         self.is_learned &= wanted != before
@@ -72,7 +74,14 @@ class Lessons:
         return np.where(self.is_new[start:stop], NEW_CELLS, CHANGED_CELLS + NEW_CELLS) if self.plan else 0.0
 
     def enter(
-        self, ledger: Ledger, part: slice, counted: Array, ranking: Ranking, losses: Array, scorecard: Scorecard, saving: bool
+        self,
+        ledger: Ledger,
+        part: slice,
+        counted: Array,
+        ranking: Ranking,
+        losses: Array,
+        scorecard: Scorecard,
+        saving: bool,
     ) -> None:
         """Writes the ledger. A label that changed is judged against the prediction first published."""
         assert self.plan

@@ -71,7 +71,10 @@ class Running(Table):
 
         Evidence that leaves nothing possible gives zeros and does not stay, unless `force`.
         """
-        rows = [self._row(name) if kept else self.rows.get(name, -1) for name, kept in zip(sequences, moves.tolist(), strict=True)]
+        rows = [
+            self._row(name) if kept else self.rows.get(name, -1)
+            for name, kept in zip(sequences, moves.tolist(), strict=True)
+        ]
         posteriors, moved = np.empty(evidence.shape), moves.copy()
         _advance(self._wide_state(), np.array(rows), priors, evidence, moved, force, posteriors)
         now = int(time.time())

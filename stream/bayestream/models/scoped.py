@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayestream.columns import escape
 from bayestream.features.tokens import POWERS, Tokens, extend_hash, whole_values
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.counts import CountTable
 from bayestream.models.sparse import SEPARATOR, Sparse, intern, intern_unnamed, journal, text_of_row, update
 from bayestream.models.tables import Labels
-from bayestream.columns import escape
 
 
 class Scoped(NamedTuple):

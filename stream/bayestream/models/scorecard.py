@@ -53,7 +53,9 @@ class Confusion(Table):
         for truth in np.flatnonzero(self._pairs.any(axis=1)) if self.touched else ():
             row = self._pairs[truth]
             columns = np.flatnonzero(row).tolist()
-            changes.append(Change(f"{self.name}:{names[truth]}", "add", [names[at] for at in columns], row[columns].tolist()))
+            changes.append(
+                Change(f"{self.name}:{names[truth]}", "add", [names[at] for at in columns], row[columns].tolist())
+            )
             row.fill(0)
         self.touched = 0
         return changes

@@ -86,8 +86,12 @@ class Gauges(Tally):
     def blend(self, cell: str, amount: float, out_of: float, horizon: float) -> None:
         """Keeps a moving average of amount / out_of over about `horizon` of the latter."""
         if out_of > 0:
-            mean = amount / out_of
-            self.set(cell, mean + (self.totals.get(cell, mean) - mean) * math.exp(-out_of / horizon))
+            # `filled` rises from 0 to 1, so that the first few do not outweigh the next.
+            mean, share = amount / out_of, -math.expm1(-out_of / horizon)
+            filled = share + (1 - share) * self.totals.get(f"{cell}:filled", 0.0)
+            before = self.totals.get(cell, mean)
+            self.set(cell, before + (mean - before) * share / filled)
+            self.set(f"{cell}:filled", filled)
 
     def drain(self) -> Iterable[Change]:
         return [replace(change, merge="set") for change in super().drain()]

@@ -17,7 +17,12 @@ def most_telling(table: CountTable, most: int) -> dict[str, list[dict[str, float
     _rank(table.arrays, rows, lifts, counts)
     telling = {}
     for label, own_rows, own_lifts, own_counts in zip(table.labels.names, rows, lifts, counts, strict=False):
-        found = zip(table.spell(own_rows[own_rows >= 0]), np.log(own_lifts[own_rows >= 0]).tolist(), own_counts.tolist(), strict=False)
+        found = zip(
+            table.spell(own_rows[own_rows >= 0]),
+            np.log(own_lifts[own_rows >= 0]).tolist(),
+            own_counts.tolist(),
+            strict=False,
+        )
         telling[label] = [{"token": token, "lift": lift, "count": count} for token, lift, count in found]
     return telling
 
@@ -33,7 +38,7 @@ def _rank(table: Sparse, rows: Array, lifts: Array, counts: Array) -> None:
             lift, place = (cell.count + DOUBT * share) / (seen + DOUBT) / share, rows.shape[1] - 1
             if lift > max(lifts[column, place], 1.0) and cell.count >= min(3, table.totals[column] / 100):
                 while place and lift > lifts[column, place - 1]:
-                    rows[column, place], lifts[column, place] = rows[column, place - 1], lifts[column, place - 1]
+                    rows[column, place], lifts[column, place] = (rows[column, place - 1], lifts[column, place - 1])
                     counts[column, place] = counts[column, place - 1]
                     place -= 1
                 rows[column, place], lifts[column, place], counts[column, place] = index, lift, cell.count

@@ -25,7 +25,9 @@ LATELY, SIGMAS = 50, 4.0
 class Parameters(Table):
     """A number for each field, and for some fields one for each class too."""
 
-    def __init__(self, name: str, fields: list[str], labels: Labels, start: float, by_class: list[str], fill: float) -> None:
+    def __init__(
+        self, name: str, fields: list[str], labels: Labels, start: float, by_class: list[str], fill: float
+    ) -> None:
         self.name = name
         self.fields = fields
         self.rows = {field: row for row, field in enumerate(by_class)}
@@ -131,7 +133,7 @@ class Combiner:
         share_weight = float(prior in ("learned", "smoothed"))
         weights, squares = self.weights, self.squares
         rate = 0.0 if self.learning.weights == "fixed" else self.learning.rate
-        learned = weights.shared, squares.shared, weights.by_class, squares.by_class[0], self.lately.by_class[0], rate
+        learned = (weights.shared, squares.shared, weights.by_class, squares.by_class[0], self.lately.by_class[0], rate)
         return State(self.classes.counts, self.shares.counts, share_weight, fixed, *learned)
 
 

@@ -74,7 +74,7 @@ class Connection:
     def require_durable(self, key: str) -> None:
         """Refuses a server that could drop some of a model's keys and keep others."""
         with self.client() as client:
-            server = client.get_node_from_key(key).redis_connection if isinstance(client, redis.RedisCluster) else client
+            server = client.get_node_from_key(key).redis_connection if hasattr(client, "get_node_from_key") else client
             try:
                 info = server.info()
             except exceptions.NoPermissionError:

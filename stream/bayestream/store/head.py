@@ -48,7 +48,7 @@ class Meta(msgspec.Struct, kw_only=True):
 
     def differences(self, config: Config) -> list[str]:
         """The settings in which `config` gives the counts another meaning."""
-        stored, now = msgspec.json.decode(self.meaning), msgspec.json.decode(describe_config(config)["meaning"])
+        stored, now = (msgspec.json.decode(self.meaning), msgspec.json.decode(describe_config(config)["meaning"]))
         return sorted(key for key in stored | now if stored.get(key) != now.get(key))
 
 
@@ -84,4 +84,6 @@ def read_meta(stored: Mapping[str, str], name: str) -> Meta:
     try:
         return msgspec.convert(stored, Meta, strict=False)
     except msgspec.ValidationError as error:
-        raise BayestreamError(f"the meta of {name} in Redis is damaged ({error}). Delete it, then import or reset.") from None
+        raise BayestreamError(
+            f"the meta of {name} in Redis is damaged ({error}). Delete it, then import or reset."
+        ) from None

@@ -93,7 +93,9 @@ class ModelStore:
         head = self.head()
         if head is None:
             where = self.connection.servers.redis_address
-            raise BayestreamError(f"there is no model {self.name} in Redis at {where} yet. Start it with `bayestream run`.")
+            raise BayestreamError(
+                f"there is no model {self.name} in Redis at {where} yet. Start it with `bayestream run`."
+            )
         return head
 
     def create(self, head: Head) -> None:
@@ -158,7 +160,9 @@ class ModelStore:
     def _swap(self, action: str, head: Head | None = None) -> bool:
         keys = self.keys("meta", "staging", "tables", "staged-tables", *BOOKKEEPING)
         epoch, hashes = (head.meta.epoch, _hashes(head)) if head else ("", {})
-        return bool(self.connection.run("swap", keys, self.prefix, f"{self.prefix}staged:", action, epoch, pack(hashes)))
+        return bool(
+            self.connection.run("swap", keys, self.prefix, f"{self.prefix}staged:", action, epoch, pack(hashes))
+        )
 
 
 def _place(partition: Partition) -> tuple[str, str, str]:

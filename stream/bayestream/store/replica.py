@@ -115,9 +115,14 @@ def stored_values(table: str, cells: list[str], stored: Sequence[Any]) -> Change
     try:
         return Change(table, "set", cells, list(map(float, stored)))
     except ValueError:
-        parts = [(value.decode(errors="replace") if isinstance(value, bytes) else str(value)).partition("@") for value in stored]
+        parts = [
+            (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).partition("@")
+            for value in stored
+        ]
     try:
         times = [float(time) if time else math.nan for _, _, time in parts]
         return Change(table, "set", cells, [float(count) for count, _, _ in parts], times)
     except ValueError:
-        raise BayestreamError(f"{table} in Redis holds a value that is not a number. Mend it, or import or reset.") from None
+        raise BayestreamError(
+            f"{table} in Redis holds a value that is not a number. Mend it, or import or reset."
+        ) from None

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-EXAMPLES = {
+EXAMPLES: dict[Callable[..., None], str] = {
     local.demo: "bayestream demo --seconds 60",
     local.up: "bayestream up --dir ./data",
     offline.init: "bayestream init --from reports.csv --label Category > reports.toml",
@@ -48,7 +49,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     start_logging()
 

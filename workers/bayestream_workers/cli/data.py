@@ -37,7 +37,9 @@ def send(
     paths: options.Paths,
     label: options.Label = None,
     label_from_folder: options.LabelFromFolder = False,
-    learn_only: Annotated[bool, typer.Option("--learn-only", help="Publish no predictions: for loading history.")] = False,
+    learn_only: Annotated[
+        bool, typer.Option("--learn-only", help="Publish no predictions: for loading history.")
+    ] = False,
     yes: options.Yes = False,
     format_: options.Format = None,
     encoding: options.Encoding = "utf-8",
@@ -54,7 +56,9 @@ def send(
 
     client, skips, seen = Client(model, kafka, redis), Skips(), Counter[str]()
     config, topic = client.config, client.config.events_topic
-    reader = FileReader(config, Options(label, label_from_folder, learn_only, format_, encoding, decimal, split_columns(columns)), skips)
+    reader = FileReader(
+        config, Options(label, label_from_folder, learn_only, format_, encoding, decimal, split_columns(columns)), skips
+    )
     require_paths(paths)
     _require_allowed(config, label)
     if topic != f"{config.name}.events":

@@ -98,7 +98,9 @@ def explain(
 
 def dashboard(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8400,
-    host: Annotated[str, typer.Option(help="Any address but loopback needs $BAYESTREAM_DASHBOARD_TOKEN.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="Any address but loopback needs $BAYESTREAM_DASHBOARD_TOKEN.")
+    ] = "127.0.0.1",
     kafka: Kafka = None,
     redis: Redis = None,
 ) -> None:

@@ -28,7 +28,9 @@ def _interrupt_once() -> None:
 
 
 def up(
-    folder: Annotated[Path | None, typer.Option("--dir", help="Where to keep the data. Default: your user data folder.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="Where to keep the data. Default: your user data folder.")
+    ] = None,
     kafka_port: Port = 9092,
     redis_port: Port = 6379,
 ) -> None:
@@ -46,7 +48,9 @@ def up(
             time.sleep(0.5)
 
 
-def demo(seconds: Annotated[float | None, typer.Option(min=1, help="Default: until Ctrl-C, or 20 with no terminal.")] = None) -> None:
+def demo(
+    seconds: Annotated[float | None, typer.Option(min=1, help="Default: until Ctrl-C, or 20 with no terminal.")] = None,
+) -> None:
     """Watch three models learn from synthetic streams, on throwaway servers."""
     from bayestream_workers.demo.show import run_demo
 

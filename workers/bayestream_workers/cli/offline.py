@@ -33,6 +33,7 @@ def init(
 
     if sample is not None:
         from bayestream.drafting import draft_config
+
         from bayestream.files import Options
 
         reading = Options(format=format_, encoding=encoding, decimal=decimal, columns=split_columns(columns))
@@ -97,7 +98,9 @@ def evaluate(
     for output in filter(None, (predictions, plot)):
         if output.exists() and any(path.exists() and output.samefile(path) for path in [*inputs, Path(model)]):
             raise ConfigError(f"{output} is also an input, and would be overwritten.")
-    reader = FileReader(config, Options(label, label_from_folder, False, format_, encoding, decimal, split_columns(columns)), skips)
+    reader = FileReader(
+        config, Options(label, label_from_folder, False, format_, encoding, decimal, split_columns(columns)), skips
+    )
     with ExitStack() as stack:
         observer = Observer(stack.enter_context(predictions.open("wb")) if predictions else None, show_errors)
         advance = stack.enter_context(progress(f"Evaluating {config.name}"))

@@ -32,10 +32,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Label = Annotated[str | None, typer.Option(help="Give every record this label.")]
 LabelFromFolder = Annotated[bool, typer.Option("--label-from-folder", help="Label each file by its folder.")]
-Format = Annotated[str | None, typer.Option("--format", help="csv, jsonl, mbox, lines and so on. Default: by file name.")]
+Format = Annotated[
+    str | None, typer.Option("--format", help="csv, jsonl, mbox, lines and so on. Default: by file name.")
+]
 Encoding = Annotated[str, typer.Option(help="Of text files.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
-Columns = Annotated[str, typer.Option(help="Names, with commas between, for a table with no header.", show_default=False)]
+Columns = Annotated[
+    str, typer.Option(help="Names, with commas between, for a table with no header.", show_default=False)
+]
 
 
 @contextmanager

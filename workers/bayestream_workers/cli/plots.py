@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from bayestream.config import Config
 from bayestream.errors import ConfigError
 from bayestream.evaluation import Evaluation, batches, calibration
+from bayestream.json_columns import as_list
 from bayestream.models.kind import Mode
 from bayestream.outgoing import Outgoing
 from bayestream.records import Records
@@ -54,15 +55,24 @@ class Plotter:
         x, y = (np.concatenate([records.numbers(column) for records in read]) for column in columns)
         labels = np.array([label for records in read for label in records.labels(engine.kind.labels.names)])
         xs, ys = np.meshgrid(_span(x), _span(y))
-        grid = Records.from_objects(engine.config, [dict(zip(columns, at, strict=True)) for at in zip(xs.flat, ys.flat, strict=True)])
+        grid = Records.from_objects(
+            engine.config, [dict(zip(columns, at, strict=True)) for at in zip(xs.flat, ys.flat, strict=True)]
+        )
         answers = engine.kind.score_and_learn(grid, Mode(learn=False))
         names = engine.kind.labels.names
-        winners = [engine.kind.labels.columns.get(name, np.nan) for some in answers for name in some.columns["prediction"]]
+        winners = [
+            engine.kind.labels.columns.get(name, np.nan)
+            for some in answers
+            for name in as_list(some.columns["prediction"])
+        ]
         palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
         colours = [palette(number % palette.N) for number in range(len(names))]
         shading = {"cmap": ListedColormap(colours), "alpha": 0.25, "vmin": -0.5, "vmax": len(names) - 0.5}
         panel.pcolormesh(xs, ys, np.reshape(winners, xs.shape), **shading)
-        dots = [panel.scatter(x[labels == name], y[labels == name], 16, [colour]) for name, colour in zip(names, colours, strict=True)]
+        dots = [
+            panel.scatter(x[labels == name], y[labels == name], 16, [colour])
+            for name, colour in zip(names, colours, strict=True)
+        ]
         panel.legend(dots[:CLASSES_SHOWN], names[:CLASSES_SHOWN])
         panel.set(xlabel=columns[0], ylabel=columns[1], title="Decision regions")
 

@@ -20,7 +20,9 @@ class Start(StrEnum):
 def run(
     models: Models,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes for each model.")] = 1,
-    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once all input is published and checkpointed.")] = False,
+    until_idle: Annotated[
+        bool, typer.Option("--until-idle", help="Exit once all input is published and checkpointed.")
+    ] = False,
     log_json: Annotated[bool, typer.Option("--log-json", envvar="BAYESTREAM_LOG_JSON", help="Log JSON lines.")] = False,
     kafka: Kafka = None,
     redis: Redis = None,
@@ -36,12 +38,21 @@ def run(
     configs, servers = [load_config(model) for model in models], Servers.from_environment(kafka, redis)
     if len({config.name for config in configs}) < len(configs):
         raise ConfigError("two of these models have the same name.")
-    jobs = [job for config, model in zip(configs, models, strict=True) for job in jobs_for(config, servers, model, workers, until_idle, log_json)]
+    jobs = [
+        job
+        for config, model in zip(configs, models, strict=True)
+        for job in jobs_for(config, servers, model, workers, until_idle, log_json)
+    ]
     if not supervise(jobs, stop):
         raise typer.Exit(1)
 
 
-def export(model: Model, file: Annotated[Path, typer.Argument(help="The file to write.")], kafka: Kafka = None, redis: Redis = None) -> None:
+def export(
+    model: Model,
+    file: Annotated[Path, typer.Argument(help="The file to write.")],
+    kafka: Kafka = None,
+    redis: Redis = None,
+) -> None:
     """Back the model up to a file. Workers may keep running."""
     with deployed(model, kafka, redis) as deployment:
         deployment.export(file)

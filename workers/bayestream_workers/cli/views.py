@@ -28,7 +28,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: Sequenc
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     yield ""
     for row in cells:
-        padded = (cell.rjust(width) if at in numbers else set_cell_size(cell, width) for at, (cell, width) in enumerate(zip(row, widths, strict=True)))
+        padded = (
+            cell.rjust(width) if at in numbers else set_cell_size(cell, width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
         yield "  ".join(padded).rstrip()
 
 
@@ -49,7 +52,9 @@ def prediction_line(message: Mapping[str, Any]) -> str:
     parts = [shorten(str(message["id"]), 40)]
     if "outcome" in message:
         parts.append(f"{shorten(message['sequence'], 24)}: {shorten(message['outcome'], 24)}")
-    parts.append("-> " + (_spelled(said) if said is not None else "unsure" if message["posterior"] else "no prediction yet"))
+    parts.append(
+        "-> " + (_spelled(said) if said is not None else "unsure" if message["posterior"] else "no prediction yet")
+    )
     if isinstance(message["posterior"], dict) and message["posterior"]:
         parts.append(f"[{belief(message['posterior'])}]")
     if message.get("running"):
@@ -86,14 +91,27 @@ def state_lines(state: Mapping[str, Any]) -> Iterator[str]:
     if shares := list(state["shares"].items()):
         largest = shares[0][1]["share"]
         rows = [
-            [label, f"{state['classes'][label]:,}", f"{own['share']:.1%}", f"{own['low']:.1%} to {own['high']:.1%}", bar(own["share"] / largest)]
+            [
+                label,
+                f"{state['classes'][label]:,}",
+                f"{own['share']:.1%}",
+                f"{own['low']:.1%} to {own['high']:.1%}",
+                bar(own["share"] / largest),
+            ]
             for label, own in shares[:CLASSES_SHOWN]
         ]
         yield from table(["class", "records", "share", "95 % interval", ""], rows, (1, 2, 3))
         yield from [f"and {len(shares) - CLASSES_SHOWN} more"] if len(shares) > CLASSES_SHOWN else []
     if state["fields"]:
         rows = [
-            [name, own["likelihood"], f"{own['weight']:.2f}", f"{own['cells']:,}", figure(own["missing_rate"], ".1%"), figure(own["unseen_rate"], ".1%")]
+            [
+                name,
+                own["likelihood"],
+                f"{own['weight']:.2f}",
+                f"{own['cells']:,}",
+                figure(own["missing_rate"], ".1%"),
+                figure(own["unseen_rate"], ".1%"),
+            ]
             for name, own in state["fields"].items()
         ]
         yield from table(["field", "likelihood", "weight", "cells", "missing", "never seen"], rows, (2, 3, 4, 5))
@@ -112,11 +130,21 @@ def explanation_lines(explained: Mapping[str, Any], most: int) -> Iterator[str]:
     if not steps or not explained["posterior"]:
         return
     if most and len(steps) > most + 2:
-        rest = {"field": "", "token": f"({len(steps) - most - 1} weaker pieces)", "strength": sum(step["strength"] for step in steps[most + 1 :])}
+        rest = {
+            "field": "",
+            "token": f"({len(steps) - most - 1} weaker pieces)",
+            "strength": sum(step["strength"] for step in steps[most + 1 :]),
+        }
         steps = [*steps[: most + 1], steps[-1] | rest]
     labels = list(explained["posterior"])[:2]
     rows = [
-        [step["field"], step["token"], f"{step['strength']:+.2f}" if step["strength"] else "", *(figure(step["posterior"].get(label), ".6f") for label in labels), bar(step["posterior"].get(labels[0], 0))]
+        [
+            step["field"],
+            step["token"],
+            f"{step['strength']:+.2f}" if step["strength"] else "",
+            *(figure(step["posterior"].get(label), ".6f") for label in labels),
+            bar(step["posterior"].get(labels[0], 0)),
+        ]
         for step in steps
     ]
     yield from table(["field", "evidence", "log odds", *labels, ""], rows, range(2, 3 + len(labels)))
@@ -127,9 +155,17 @@ def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
         if not isinstance(value, dict | list):
             yield f"{key.replace('_', ' '):18} {format(value, ',') if isinstance(value, int) else figure(value, '.6f')}"
     confusion = report.get("confusion", {})
-    wrong = [(count, truth, said) for truth, row in confusion.items() for said, count in row.items() if said != truth or not said]
+    wrong = [
+        (count, truth, said)
+        for truth, row in confusion.items()
+        for said, count in row.items()
+        if said != truth or not said
+    ]
     if wrong:
-        rows = [[truth or "(new class)", said or "(no prediction)", f"{count:,}"] for count, truth, said in sorted(wrong, reverse=True)[:10]]
+        rows = [
+            [truth or "(new class)", said or "(no prediction)", f"{count:,}"]
+            for count, truth, said in sorted(wrong, reverse=True)[:10]
+        ]
         yield from table(["true label", "misfiled as", "records"], rows, (2,))
     for reason, count in report.get("reject_reasons", {}).items():
         yield f"rejected {count:,}: {shorten(reason, 200)}"

@@ -42,7 +42,9 @@ class Guard:
         app, headers = self.app, Headers(scope=scope)
         host = headers.get("host", "")
         if self.token and not secrets.compare_digest(_offered(headers), self.token.encode()):
-            app = PlainTextResponse("Give the token as the password.", 401, {"WWW-Authenticate": 'Basic realm="bayestream"'})
+            app = PlainTextResponse(
+                "Give the token as the password.", 401, {"WWW-Authenticate": 'Basic realm="bayestream"'}
+            )
         elif not self.token and not is_loopback(host if host.endswith("]") else host.rsplit(":", 1)[0]):
             app = PlainTextResponse("This dashboard answers only to localhost.", 400)
         await app(scope, receive, send_safely)

@@ -128,14 +128,25 @@ def build_app(servers: Servers, token: str | None) -> Guard:
 
 def serve(servers: Servers, host: str, port: int, token: str | None) -> None:
     if not is_loopback(host) and len(token or "") < SHORTEST_TOKEN:
-        raise ConfigError(f"to listen on {host}, set BAYESTREAM_DASHBOARD_TOKEN to a secret of {SHORTEST_TOKEN} characters or more.")
+        raise ConfigError(
+            f"to listen on {host}, set BAYESTREAM_DASHBOARD_TOKEN to a secret of {SHORTEST_TOKEN} characters or more."
+        )
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise BayestreamError(f"cannot listen on {host}:{port} ({error.strerror}). Choose another with --port.") from None
+        raise BayestreamError(
+            f"cannot listen on {host}:{port} ({error.strerror}). Choose another with --port."
+        ) from None
     say(f"dashboard at http://{f'[{host}]' if ':' in host else host}:{port}")
     # A thread that is loading a model then holds up a request for less long.
     sys.setswitchinterval(0.0005)
-    settings = uvicorn.Config(build_app(servers, token), lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=2)
+    settings = uvicorn.Config(
+        build_app(servers, token),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=2,
+    )
     with suppress(KeyboardInterrupt):
         uvicorn.Server(settings).run([listener])

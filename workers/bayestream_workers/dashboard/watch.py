@@ -115,7 +115,10 @@ class Watch:
     def _skip_ahead(self, monitor: Monitor, consumer: Any) -> None:
         config, wanted = self.config, {}
         has_trails = config.kind == "hypotheses" or config.input.sequence
-        for name, backlog in ((config.predictions_topic, BACKLOG if has_trails else 4 * RECENT), (config.rejected_topic, 4 * RECENT)):
+        for name, backlog in (
+            (config.predictions_topic, BACKLOG if has_trails else 4 * RECENT),
+            (config.rejected_topic, 4 * RECENT),
+        ):
             topic = monitor.broker.topic(name)
             for partition, span in monitor.broker.spans({"events": topic}).items() if topic else ():
                 place = TopicPartition(name, partition.number)
@@ -134,7 +137,9 @@ class Watch:
                 (self._rejects if topic == self.config.rejected_topic else self._predictions).append(message)
                 if "sequence" in message:
                     trail = self._trails.setdefault(message["sequence"], deque(maxlen=TRAIL_POINTS))
-                    trail.append({"outcome": message.get("outcome"), "belief": message.get("running", message["posterior"])})
+                    trail.append(
+                        {"outcome": message.get("outcome"), "belief": message.get("running", message["posterior"])}
+                    )
                     self._trails.move_to_end(message["sequence"])
                     if len(self._trails) > TRAILS:
                         self._trails.popitem(last=False)

@@ -49,7 +49,7 @@ def run_demo(seconds: float | None) -> None:
         latest = stack.enter_context(_latest_predictions(servers))
         show = stack.enter_context(_screen(is_terminal))
         chance = random.Random(1)
-        mails, reports, draws = streams.mails(chance), streams.crime_reports(chance), streams.ball_draws(chance)
+        mails, reports, draws = (streams.mails(chance), streams.crime_reports(chance), streams.ball_draws(chance))
         end = time.monotonic() + (seconds or (float("inf") if is_terminal else UNATTENDED_SECONDS))
         next_show = time.monotonic() + 1
         while time.monotonic() < end:
@@ -60,7 +60,9 @@ def run_demo(seconds: float | None) -> None:
                     clients[name].send(record)
             time.sleep(TICK_SECONDS)
             if is_terminal or time.monotonic() >= next_show:
-                show([line for name in MODELS for line in _lines(monitor.state(name, with_lag=False), latest.get(name))])
+                show(
+                    [line for name in MODELS for line in _lines(monitor.state(name, with_lag=False), latest.get(name))]
+                )
                 next_show = time.monotonic() + 2
 
 
@@ -85,7 +87,16 @@ def _child(log: Path, *arguments: str) -> Iterator[Popen[bytes]]:
     command = [sys.executable, "-m", "bayestream_workers", *arguments]
     with (
         log.open("wb") as output,
-        Popen(command, stdin=DEVNULL, stdout=output, stderr=output, cwd=log.parent, env=environment, start_new_session=True, preexec_fn=die_with_parent) as process,
+        Popen(
+            command,
+            stdin=DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,
+            env=environment,
+            start_new_session=True,
+            preexec_fn=die_with_parent,
+        ) as process,
     ):
         try:
             yield process
@@ -133,10 +144,16 @@ def _screen(is_terminal: bool) -> Iterator[Callable[[list[str]], None]]:
     from rich.text import Text
 
     with Live(auto_refresh=False) as live:
-        yield lambda lines: live.update(Text("\n".join([*lines, "", "Ctrl-C stops."]), no_wrap=True, overflow="ellipsis"), refresh=True)
+        yield lambda lines: live.update(
+            Text("\n".join([*lines, "", "Ctrl-C stops."]), no_wrap=True, overflow="ellipsis"), refresh=True
+        )
 
 
 def _lines(state: dict[str, Any], prediction: dict[str, Any] | None) -> list[str]:
     accuracy = state["metrics"]["accuracy"] or 0.0
     lines = [f"{state['name']:6} {state['records']:7,} records  accuracy {accuracy:6.1%}  {bar(accuracy)}".rstrip()]
-    return [*lines, f"       {prediction_line(prediction | {'id': shorten(prediction['id'], 9)})}"] if prediction else lines
+    return (
+        [*lines, f"       {prediction_line(prediction | {'id': shorten(prediction['id'], 9)})}"]
+        if prediction
+        else lines
+    )

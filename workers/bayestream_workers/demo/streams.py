@@ -34,14 +34,22 @@ def mails(chance: random.Random) -> Iterator[tuple[bytes, str]]:
 
 def crime_reports(chance: random.Random) -> Iterator[dict[str, Any]]:
     """Each address has a usual crime, and each crime a usual hour."""
-    addresses = [(f"{block}00 Block of {street} ST", chance.choice(DISTRICTS)) for street in STREETS for block in range(1, 30)]
+    addresses = [
+        (f"{block}00 Block of {street} ST", chance.choice(DISTRICTS)) for street in STREETS for block in range(1, 30)
+    ]
     usual = {address: chance.choices(CATEGORIES, range(len(CATEGORIES), 0, -1))[0] for address, _ in addresses}
     for number in count():
         address, district = chance.choice(addresses)
         category = usual[address] if chance.random() < 0.7 else chance.choice(CATEGORIES)
         hour = chance.gauss(4 * CATEGORIES.index(category), 6) % 24
         moment = datetime(2020, 1, 1) + timedelta(days=number // 50, minutes=int(60 * hour))
-        yield {"id": f"r{number}", "Dates": str(moment), "PdDistrict": district, "Address": address, "Category": category}
+        yield {
+            "id": f"r{number}",
+            "Dates": str(moment),
+            "PdDistrict": district,
+            "Address": address,
+            "Category": category,
+        }
 
 
 def ball_draws(chance: random.Random) -> Iterator[dict[str, Any]]:

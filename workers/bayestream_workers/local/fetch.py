@@ -97,9 +97,5 @@ def _download(
 ) -> subprocess.CompletedProcess[str]:
     with progress(f"Fetching {what} into {_cache()}, once", announce=True):
         return subprocess.run(
-            command,
-            env={**os.environ, **environment},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
+            command, env={**os.environ, **environment}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )

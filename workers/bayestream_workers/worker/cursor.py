@@ -32,7 +32,9 @@ class Cursor:
         cuts = {bisect_left(offsets, offset) for offset in (self.saved, self.published, self.note.since)}
         for start, stop in pairwise(sorted({0, *cuts, len(offsets)})):
             offset, is_replay = offsets[start], offsets[start] < self.published
-            mode = Mode(learn=offset >= self.saved, answer=not is_replay, accepted=is_replay and offset >= self.note.since)
+            mode = Mode(
+                learn=offset >= self.saved, answer=not is_replay, accepted=is_replay and offset >= self.note.since
+            )
             yield slice(start, stop), mode
 
     def advance_mark(self) -> None:

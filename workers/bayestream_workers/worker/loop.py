@@ -65,7 +65,10 @@ class Worker:
             membership.poll(0.02)
         with ExitStack() as cleanup:
             assignment = Assignment(self.deployment, membership, self.publisher, self.quarantine, self.name, cleanup)
-            log.info("serving %s", ", ".join(f"{at.partition} from {at.next_offset}" for at in assignment.cursors) or "no partition")
+            log.info(
+                "serving %s",
+                ", ".join(f"{at.partition} from {at.next_offset}" for at in assignment.cursors) or "no partition",
+            )
             while membership.proof is assignment.proof and not self.is_idle and not self.should_stop():
                 assignment.step()
                 self._last_progress = time.monotonic()
@@ -80,10 +83,20 @@ class Worker:
         deployment.open(topics)
         if self.job.slot == 0:
             if self.job.workers > topics["events"].partitions:
-                log.warning("%d workers share %d partition(s) of %s, so some will stand by", self.job.workers, topics["events"].partitions, config.events_topic)
+                log.warning(
+                    "%d workers share %d partition(s) of %s, so some will stand by",
+                    self.job.workers,
+                    topics["events"].partitions,
+                    config.events_topic,
+                )
             days = deployment.broker.retention_days(config.events_topic)
             if config.has_ledger and days is not None and days < config.labels.window_days:
-                log.warning("%s keeps records %g days, less than the label window of %g", config.events_topic, days, config.labels.window_days)
+                log.warning(
+                    "%s keeps records %g days, less than the label window of %g",
+                    config.events_topic,
+                    days,
+                    config.labels.window_days,
+                )
         self._warm_up()
         return Membership(self.job.servers, config.group, topics)
 

@@ -28,7 +28,9 @@ class Progress:
         if not self._has_saved(spans):
             return False
         committed = broker.committed(config.group, topics)
-        return all(committed[partition].offset >= span.end for partition, span in spans.items() if partition in committed)
+        return all(
+            committed[partition].offset >= span.end for partition, span in spans.items() if partition in committed
+        )
 
     def events_saved_as_of(self) -> float | None:
         """A recent time such that every record sent before it is checkpointed, once there is one."""
@@ -36,7 +38,10 @@ class Progress:
             return None
         broker = self.deployment.broker
         if self._awaited is None:
-            self._awaited = time.time(), broker.spans({"events": broker.input_topics(self.deployment.config)["events"]})
+            self._awaited = (
+                time.time(),
+                broker.spans({"events": broker.input_topics(self.deployment.config)["events"]}),
+            )
         moment, spans = self._awaited
         if not self._has_saved(spans):
             return None

@@ -53,7 +53,9 @@ class Publisher:
         self._rejected_from[str(cursor.partition)] = cursor
         key = key if key is None or len(key) <= limits.KEY_BYTES else None
         on_delivery = partial(_note_delivery, cursor)
-        self.producer.produce(self.config.rejected_topic, encode(reject), key, REJECTS_PARTITION, on_delivery=on_delivery)
+        self.producer.produce(
+            self.config.rejected_topic, encode(reject), key, REJECTS_PARTITION, on_delivery=on_delivery
+        )
 
     def commit(self, cursors: Sequence[Cursor], proof: Any, even_if_still: bool = False) -> None:
         """Never moves an offset back, so a replay commits nothing."""

@@ -27,7 +27,9 @@ class Quarantine:
         refused = dict(self._guilty.get(partition, {}))
         if max(map(len, filter(None, keys)), default=0) > limits.KEY_BYTES:
             reason = f"too large: a key may have {limits.KEY_BYTES} bytes"
-            refused |= {at: reason for at, key in zip(offsets, keys, strict=True) if key and len(key) > limits.KEY_BYTES}
+            refused |= {
+                at: reason for at, key in zip(offsets, keys, strict=True) if key and len(key) > limits.KEY_BYTES
+            }
         return refused
 
     def watch(self, partition: Partition, offsets: Sequence[int], outcomes: Iterator[Outcome]) -> Iterator[Outcome]:

@@ -23,7 +23,9 @@ class Batch(NamedTuple):
 
 
 def as_messages(fetched: Sequence[Message], partition: int, with_timestamps: bool) -> Messages:
-    values, headers, offsets = (list[Any](map(read, fetched)) for read in (Message.value, Message.headers, Message.offset))
+    values, headers, offsets = (
+        list[Any](map(read, fetched)) for read in (Message.value, Message.headers, Message.offset)
+    )
     timestamps = [message.timestamp()[1] / 1000 for message in fetched] if with_timestamps else ()
     return Messages(values, headers, offsets, partition, timestamps)
 

@@ -28,7 +28,9 @@ class Claim(NamedTuple):
     proof: Any
 
 
-def claim(deployment: Deployment, membership: Membership, publisher: Publisher, rereader: Rereader, worker: str) -> Claim:
+def claim(
+    deployment: Deployment, membership: Membership, publisher: Publisher, rereader: Rereader, worker: str
+) -> Claim:
     config, broker, topics = deployment.config, deployment.broker, membership.topics
     partitions, proof = membership.partitions or [], membership.proof
     # Once G is stable, no former owner can move it, or take R past it.
@@ -44,12 +46,19 @@ def claim(deployment: Deployment, membership: Membership, publisher: Publisher, 
         except BayestreamError:
             _confirm(membership, proof)
             raise
-        cursors.append(_cursor(head, partition, topics[partition.stream].name, spans[partition], committed.get(partition), rejects_end))
+        cursors.append(
+            _cursor(
+                head, partition, topics[partition.stream].name, spans[partition], committed.get(partition), rejects_end
+            )
+        )
 
     # Only a member of the current generation can commit, so a fenced worker stops here and disturbs no one.
     publisher.commit(cursors, proof, even_if_still=True)
     lease = Lease(head.meta.epoch, worker, config.learning.half_life_seconds)
-    facts = {"config": describe_config(config)["config"], **{f"{stream}_topic_id": topic.id for stream, topic in topics.items()}}
+    facts = {
+        "config": describe_config(config)["config"],
+        **{f"{stream}_topic_id": topic.id for stream, topic in topics.items()},
+    }
     wanted = [Move(cursor.partition, cursor.saved, cursor.saved, cursor.mark) for cursor in cursors]
     for cursor, stored in zip(cursors, deployment.store.claim(lease, wanted, facts), strict=True):
         cursor.saved, cursor.mark = stored.start, stored.mark
@@ -68,7 +77,9 @@ def load(deployment: Deployment, kind: Kind, keep_alive: Callable[[], None]) -> 
     return replica
 
 
-def _cursor(head: Head, partition: Partition, topic: str, span: Span, committed: Committed | None, rejects_end: int) -> Cursor:
+def _cursor(
+    head: Head, partition: Partition, topic: str, span: Span, committed: Committed | None, rejects_end: int
+) -> Cursor:
     meta = head.meta
     saved = head.offsets.get(str(partition), span.first)
     published = max(committed.offset, span.first) if committed else saved

@@ -60,7 +60,11 @@ class Rereader:
                     reject = msgspec.json.decode(message.value() or b"", type=Reject)
                 except ValueError:
                     continue
-                if (reject.model, reject.topic, reject.source.partition) == (self.config.name, cursor.topic, cursor.partition.number):
+                if (reject.model, reject.topic, reject.source.partition) == (
+                    self.config.name,
+                    cursor.topic,
+                    cursor.partition.number,
+                ):
                     refused[reject.source.offset] = reject.reason
             # An early end is another worker's open transaction, unless the topic has really shrunk.
             if not fetched and self._high_watermark() < cursor.note.rejects_end:

@@ -16,7 +16,6 @@ from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, count, count_
 from bayestream.models.tables import ClassTally, Labels
 from bayestream.records import Records
 
-
 # Words of one text are far from independent. With scale = "mean", however many there are, they are
 # worth at most this many average ones, and half of that when there are HALF_WORTH_TOKENS.
 MOST_TOKENS_WORTH, HALF_WORTH_TOKENS = 16.0, 30.0

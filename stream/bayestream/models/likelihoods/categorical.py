@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayestream.columns import join_columns
 from bayestream.config import Config
 from bayestream.features.categories import Categories
 from bayestream.features.tokens import Tokens
@@ -13,7 +14,6 @@ from bayestream.models.likelihoods.base import SHARED, Features, Likelihood, Run
 from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash, scopes_of
 from bayestream.models.sparse import FAINTEST, VOCABULARY, Sparse, cells_of, count, count_in, sum_of
 from bayestream.models.tables import Labels
-from bayestream.columns import join_columns
 from bayestream.records import Records
 
 

@@ -96,7 +96,9 @@ class Gaussian(Likelihood):
 
 
 @kernel_step
-def _merged(n: float, mean: float, m2: float, more: float, its_mean: float, its_m2: float) -> tuple[float, float, float]:
+def _merged(
+    n: float, mean: float, m2: float, more: float, its_mean: float, its_m2: float
+) -> tuple[float, float, float]:
     """Chan's formula. With more = 1 it is Welford's update, and with more = -1 it undoes one."""
     total, gap = n + more, its_mean - mean
     if total <= ROUNDING * n:

@@ -24,7 +24,9 @@ class Multinomial(BagLikelihood):
 
 
 @kernel
-def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, shrink: float, spans: Array, scratch: Array) -> None:
+def _walk(
+    table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, shrink: float, spans: Array, scratch: Array
+) -> None:
     """A known token gives each class a base, and those that saw it log(1 + n / their pseudo-count) more.
 
     A token that no class has seen is no evidence.

@@ -55,7 +55,8 @@ class Committed(NamedTuple):
     @classmethod
     def of(cls, offset: int, metadata: str | None) -> "Committed":
         try:
-            return cls(offset, msgspec.json.decode(metadata or "", type=Note))
+            # confluent-kafka stores the terminating zero as well.
+            return cls(offset, msgspec.json.decode((metadata or "").rstrip("\0"), type=Note))
         except msgspec.DecodeError:
             return cls(offset, None)
 

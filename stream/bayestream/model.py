@@ -26,7 +26,7 @@ Record = Mapping[Any, Any] | bytes | str
 OWN_LABEL = "(label)"
 
 
-class Model(base.MiniBatchClassifier):  # type: ignore[misc]
+class Model(base.Classifier):  # type: ignore[misc]
     """Naive Bayes that learns one record, or one data frame, at a time.
 
     `config` is a shipped model's name, a TOML file or a dict. A record is a dict, or the bytes or text of a
@@ -85,7 +85,7 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
         self._learn(_rows(X), list(y))
 
     def predict_proba_one(self, x: Record, **_: Any) -> dict[Hashable, float]:
-        """Empty until two classes have been learned."""
+        """As river expects, a sole class has probability 1. `predict_one` gives None until there are two."""
         return self._posteriors([x])[0]
 
     def predict_one(self, x: Record, **_: Any) -> Hashable | None:
@@ -161,7 +161,8 @@ class Model(base.MiniBatchClassifier):  # type: ignore[misc]
 
     def _posteriors(self, rows: Sequence[Any]) -> list[dict[Hashable, float]]:
         originals, posteriors = self._originals, self._answer(rows, "posterior", Mode(learn=False))
-        return [{originals.get(name, name): chance for name, chance in (own or {}).items()} for own in posteriors]
+        sole = dict.fromkeys(self._engine.kind.labels.names[:1] if self._engine else (), 1.0)
+        return [{originals.get(name, name): chance for name, chance in (own or sole).items()} for own in posteriors]
 
     def _predictions(self, rows: Sequence[Any]) -> list[Hashable | None]:
         return [self._originals.get(name, name) for name in self._answer(rows, "prediction", Mode(learn=False))]

@@ -43,6 +43,8 @@ def text_of(value: Any) -> str:
         return "" if math.isnan(number) else str(int(number)) if number.is_integer() else repr(number)
     if isinstance(value, date | time):
         return value.isoformat()
+    if getattr(value, "shape", None) == ():
+        return text_of(value.item())
     raise RecordError(f"wrong type: expected text or a number, got {describe(value)}")
 
 

@@ -48,7 +48,7 @@ class Forgetting:
             factor = max(0.5 ** ((moment - self.now) / self.half_life), FAINTEST)
             for table in self.tables:
                 table.fade(factor)
-            self.now = moment
+            self.now = float(moment)
 
     def weights(self, times: Array) -> Array:
         ages = np.maximum(self.now - times, 0)

@@ -20,6 +20,9 @@ class Start(StrEnum):
 def run(
     models: Models,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes for each model.")] = 1,
+    partitions: Annotated[
+        int | None, typer.Option(min=1, help="Of topics that get created, if the config does not say. Default: --workers.")
+    ] = None,
     until_idle: Annotated[
         bool, typer.Option("--until-idle", help="Exit once all input is published and checkpointed.")
     ] = False,
@@ -36,6 +39,8 @@ def run(
     stop = StopSignal()
     start_logging(as_json=log_json)
     configs, servers = [load_config(model) for model in models], Servers.from_environment(kafka, redis)
+    for config in configs:
+        config.input.partitions = config.input.partitions or partitions
     if len({config.name for config in configs}) < len(configs):
         raise ConfigError("two of these models have the same name.")
     jobs = [

@@ -24,6 +24,8 @@ ROUND_SECONDS = 0.25
 LARGEST_BATCH = 30_000
 SAVE_SECONDS = 0.2
 STATUS_SECONDS = 1.0
+# How often to check that the topics are the same. A reader takes longer than the first to reach a new one.
+BUSY_TOPIC_SECONDS, IDLE_TOPIC_SECONDS = 0.2, 3.0
 # Past this, little more would fit in a checkpoint.
 SEAL_CELLS = limits.CHECKPOINT_CELLS * 3 // 4
 
@@ -70,6 +72,8 @@ class Assignment:
         is_busy = self.late_labels is not None and self.late_labels.is_busy
         batches = list(self.reader.read(self._batch_size, 0.0 if is_busy else POLL_SECONDS))
         started = time.monotonic()
+        if batches:
+            self.progress.require_same_topics(BUSY_TOPIC_SECONDS)
         for batch in batches:
             cursor = batch.cursor
             if cursor.partition.stream == "events":
@@ -169,7 +173,7 @@ class Assignment:
             self._seal()
             self._next_save = now + SAVE_SECONDS
         if now >= self._next_status:
-            self.progress.require_same_topics()
+            self.progress.require_same_topics(IDLE_TOPIC_SECONDS)
             status = encode({"partitions": sorted(self.kind.partitions), "batch_seconds": self._batch_seconds}).decode()
             self._next_status = now + STATUS_SECONDS
         sealed, self._sealed = self._sealed, []

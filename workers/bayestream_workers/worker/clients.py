@@ -46,7 +46,6 @@ def new_consumer(servers: Servers, group: str, settings: dict[str, Any]) -> Cons
             # Anything else would skip deleted records without a word.
             "auto.offset.reset": "error",
             "fetch.queue.backoff.ms": 5,
-            "fetch.error.backoff.ms": 50,
             "fetch.max.bytes": limits.KAFKA_MESSAGE_BYTES,
             **settings,
         }

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections import deque
+from statistics import fmean
 
 import numpy as np
 
@@ -26,6 +28,7 @@ class DriftWatch:
         self.scorecard = scorecard
         self.detector = ADWIN(clock=4)
         self._rest = np.empty(0)
+        self._latest = deque[float](maxlen=5)
         self._quiet = 0
 
     def __call__(self, judged: Judged) -> None:
@@ -35,9 +38,10 @@ class DriftWatch:
         for doubt in (1 - np.exp(-losses[:whole]).reshape(-1, BLOCK).mean(axis=1)).tolist():
             before = self.detector.estimation
             self.detector.update(doubt)
+            self._latest.append(doubt)
             self._quiet -= 1
-            if self.detector.drift_detected and self._quiet < 0 and self.detector.estimation > before + LEAST_RISE:
-                self._alarm(before, self.detector.estimation)
+            if self.detector.drift_detected and self._quiet < 0 and fmean(self._latest) > before + LEAST_RISE:
+                self._alarm(before, fmean(self._latest))
 
     def _alarm(self, before: float, now: float) -> None:
         log.warning("drift: the true class's mean probability fell from %.2f to %.2f", 1 - before, 1 - now)

@@ -8,7 +8,6 @@ from bayestream.errors import StaleError
 from bayestream.store.head import Partition
 
 ASK_SECONDS = 0.2
-TOPIC_CHECK_SECONDS = 2.0
 
 
 class Progress:
@@ -16,7 +15,7 @@ class Progress:
         self.deployment = deployment
         self.topics = topics
         self._next_ask = 0.0
-        self._next_topic_check = time.monotonic() + TOPIC_CHECK_SECONDS
+        self._topics_checked = time.monotonic()
         self._awaited: tuple[float, dict[Partition, Span]] | None = None
 
     def is_all_saved(self) -> bool:
@@ -48,14 +47,14 @@ class Progress:
         self._awaited = None
         return moment
 
-    def require_same_topics(self) -> None:
+    def require_same_topics(self, within_seconds: float) -> None:
         """librdkafka would read a re-created topic as if it were the old one."""
-        if time.monotonic() >= self._next_topic_check:
+        if time.monotonic() >= self._topics_checked + within_seconds:
             for topic in self.topics.values():
                 found = self.deployment.broker.topic(topic.name)
                 if found is None or found.id != topic.id:
                     raise StaleError(f"the topic {topic.name} was deleted")
-            self._next_topic_check = time.monotonic() + TOPIC_CHECK_SECONDS
+            self._topics_checked = time.monotonic()
 
     def _has_saved(self, spans: dict[Partition, Span]) -> bool:
         head = self.deployment.store.head()

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -27,6 +28,7 @@ class Publisher:
         """Also settles the transaction, if any, that an earlier publisher with this id left open."""
         self.config = config
         self.is_open = False
+        self._thread = ThreadPoolExecutor(1, "offsets")
         self._rejected_from: dict[str, Cursor] = {}
         self.producer = Producer(
             {
@@ -36,6 +38,8 @@ class Publisher:
                 # The broker refuses a transaction while it marks the last one. The default would wait 100 ms.
                 "retry.backoff.ms": 1,
                 "partitioner": "murmur2_random",
+                # Connecting on demand, librdkafka can miss that the group's coordinator has come up.
+                "enable.sparse.connections": False,
                 "linger.ms": 5,
                 "batch.size": 500_000,
                 "queue.buffering.max.messages": 0,
@@ -74,7 +78,7 @@ class Publisher:
             TopicPartition(cursor.topic, cursor.partition.number, offset, encode(cursor.note).decode())
             for cursor, offset in zip(due, offsets, strict=True)
         ]
-        self.producer.send_offsets_to_transaction(places, proof, TRANSACTION_SECONDS)
+        self._send_offsets(places, proof)
         self.producer.commit_transaction(TRANSACTION_SECONDS)
         self.is_open = False
         self._rejected_from.clear()
@@ -84,6 +88,15 @@ class Publisher:
     def discard(self) -> None:
         self.producer.purge(blocking=False)
         self.producer.poll(0)
+        self._thread.shutdown(wait=False)
+
+    def _send_offsets(self, places: list[TopicPartition], proof: Any) -> None:
+        """librdkafka can wait for the group's coordinator for ever, whatever the timeout, so a thread waits instead."""
+        sending = self._thread.submit(self.producer.send_offsets_to_transaction, places, proof, TRANSACTION_SECONDS)
+        try:
+            sending.result(TRANSACTION_SECONDS)
+        except TimeoutError:
+            raise StaleError("Kafka did not take the offsets in time") from None
 
     def _begin(self) -> None:
         if not self.is_open:

@@ -1,0 +1,42 @@
+"""The long form of the fault suite."""
+
+import argparse
+import random
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from faults.chaos import QUICK_FAULTS, SLOW_FAULTS, Chaos, breakable_servers
+from faults.workloads import Crime, Everything, Fading, Spam, Urn
+
+# Each workload's share of the faults and the records.
+SHARES = {Everything: 0.5, Fading: 0.1, Spam: 0.15, Crime: 0.15, Urn: 0.1}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--faults", type=int, default=200)
+parser.add_argument("--records", type=int, default=1_000_000)
+parser.add_argument("--seed", type=int, default=1)
+options = parser.parse_args()
+chance, survived, total = random.Random(options.seed), Counter(), 0
+
+with TemporaryDirectory() as scratch, breakable_servers(Path(scratch)) as (kafka, redis):
+    for workload, share in SHARES.items():
+        count, records = round(options.faults * share), round(options.records * share)
+        faults = [*SLOW_FAULTS * max(count // 50, 1)][:count]
+        faults += chance.choices(QUICK_FAULTS, k=count - len(faults))
+        chance.shuffle(faults)
+        chaos = Chaos(kafka, redis, Path(scratch), workload, options.seed, per_second=records / count / 3)
+        try:
+            events, labels = chaos.run(
+                faults, records, lambda fault, seconds: print(f"  {fault}: {seconds:.1f} s", flush=True)
+            )
+        except BaseException:
+            print(chaos.service.log.read_text()[-5000:])
+            raise
+        print(
+            f"{workload.__name__}: {len(faults)} faults, {events:,} records, {labels:,} late labels: exact", flush=True
+        )
+        chaos.service.redis.flushall()
+        survived.update(faults)
+        total += events
+print(f"{survived.total()} faults over {total:,} records, nothing lost or doubled: {dict(survived)}")

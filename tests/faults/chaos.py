@@ -1,0 +1,203 @@
+"""Feeds a model on servers of its own while things go wrong, and then has it checked."""
+
+import json
+import random
+import signal
+import sys
+import time
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from threading import Event, Thread
+
+import psutil
+from service import Service, wait_for, workers_of
+
+from bayestream.servers import Servers
+from bayestream_workers.local.servers import HOST, Kafka, Redis, free_port
+from faults.checker import check
+from faults.lossy_proxy import LossyProxy
+
+RIGGED = (sys.executable, str(Path(__file__).with_name("rigged_worker.py")))
+STEPS = ("claimed", "produced", "offsets-sent", "committed", "checkpointed")
+PAST_SESSION_SECONDS = 8
+MOST_PARTITIONS = 8
+TICK_SECONDS = 0.05
+
+
+@contextmanager
+def breakable_servers(folder):
+    # With no append-only file, a restart goes back to the last SAVE.
+    kafka, redis = Kafka(folder / "kafka", free_port()), Redis(folder / "redis", free_port(), ["--appendonly", "no"])
+    try:
+        kafka.start()
+        redis.start()
+        yield kafka, redis
+    finally:
+        kafka.stop(0)
+        redis.stop(0)
+
+
+class Chaos:
+    def __init__(self, kafka, redis, folder, workload, seed, per_second=1000):
+        self.kafka, self.redis, self.proxy = kafka, redis, LossyProxy(redis.port)
+        self.chance, self.workload = random.Random(seed), workload(random.Random(seed))
+        servers = Servers(kafka=f"{HOST}:{kafka.port}", redis=f"redis://{HOST}:{redis.port}")
+        self.service = Service(servers, folder, self.workload.config, input={"partitions": 3})
+        self.service.environment["BAYESTREAM_REDIS"] = f"redis://{HOST}:{self.proxy.port}"
+        self.events, self.per_tick = self.workload.events(), max(int(per_second * TICK_SECONDS), 1)
+        self.sent, self.partitions = 0, 3
+        self.is_fed = Event()
+        self.supervisor = None
+
+    def run(self, faults, at_least=0, report=lambda fault, seconds: None):
+        service, feeder = self.service, Thread(target=self.feed, daemon=True)
+        try:
+            service.create("events", 3)
+            service.create("labels", 3)
+            self.supervisor = service.start("--workers", 2)
+            feeder.start()
+            self.await_flow(240)
+            service.redis.save()
+            for fault in faults:
+                began = time.monotonic()
+                time.sleep(self.chance.uniform(0, 0.4))
+                name, _, detail = fault.partition(":")
+                getattr(self, name)(*filter(None, [detail]))
+                self.await_flow()
+                report(fault, time.monotonic() - began)
+            wait_for(lambda: self.sent >= at_least, 3600)
+            self.is_fed.set()
+            feeder.join()
+            self.stop()
+            service.drain()
+            return check(service, self.workload)
+        finally:
+            self.is_fed.set()
+            service.close()
+            self.proxy.shutdown()
+
+    def feed(self):
+        producer, topic = self.service.producer, self.service.topic
+        while not self.is_fed.wait(TICK_SECONDS):
+            for value, headers, key in islice(self.events, self.per_tick):
+                producer.send(topic("events"), value, key, headers)
+            self.sent += self.per_tick
+            producer.flush()
+            for label in self.workload.labels():
+                producer.send(topic("labels"), json.dumps(label).encode(), label["id"].encode())
+        producer.flush()
+
+    def await_flow(self, seconds=90):
+        """Until some partition moves. Others may still be recovering when the next fault comes."""
+        before = self.service.hash("offsets")
+        wait_for(lambda: self.service.hash("offsets") != before and self.service.metric("records"), seconds)
+        assert self.supervisor.poll() is None, self.service.log.read_text()[-3000:]
+
+    def stop(self):
+        self.supervisor.terminate()
+        assert self.supervisor.wait(10) == 0
+
+    def any_worker(self):
+        return self.chance.choice(wait_for(lambda: workers_of(self.supervisor)))
+
+    def kill(self):
+        with suppress(psutil.NoSuchProcess):
+            self.any_worker().kill()
+
+    def kill_at(self, step):
+        rigged = self.service.start(step, "rigged", command=RIGGED)
+        wait_for(lambda: rigged.poll() is not None)
+        assert rigged.returncode == -signal.SIGKILL, self.service.log.read_text()[-3000:]
+
+    def freeze(self):
+        worker = self.any_worker()
+        worker.suspend()
+        time.sleep(PAST_SESSION_SECONDS + self.chance.uniform(0, 3))
+        worker.resume()
+
+    def freeze_in_replay(self):
+        rigged = self.service.start("frozen-in-replay", "rigged", command=RIGGED)
+        process = psutil.Process(rigged.pid)
+
+        def is_frozen():
+            return process.status() == psutil.STATUS_STOPPED
+
+        wait_for(
+            lambda: (
+                is_frozen()
+                or any(
+                    str(rigged.pid).encode() in name for name in self.service.redis.hkeys(self.service.key("workers"))
+                )
+            )
+        )
+        while not is_frozen():
+            self.roll_redis_back()
+            time.sleep(2)
+        time.sleep(PAST_SESSION_SECONDS)
+        process.resume()
+        time.sleep(1)
+        rigged.terminate()
+        assert rigged.wait(60) == 0
+
+    def join_and_leave(self):
+        logged = self.service.log.stat().st_size
+        extra = self.service.start()
+        wait_for(lambda: self.service.log.read_bytes()[logged:].count(b"serving") >= 2)
+        time.sleep(self.chance.uniform(0, 1))
+        extra.terminate()
+        assert extra.wait(10) == 0
+
+    def add_partition(self):
+        if self.partitions == MOST_PARTITIONS:
+            return self.kill()
+        self.partitions += 1
+        self.service.admin.create_partitions({self.service.topic("events"): self.partitions})
+        self.service.producer._metadata.request_update()
+        return None
+
+    def roll_redis_back(self):
+        self.service.redis.save()
+        self.await_flow()
+        time.sleep(self.chance.uniform(0.3, 1.5))
+        self.redis.stop(0)
+        self.redis.start()
+        self.service.redis.connection_pool.disconnect()
+
+    def lose_reply(self):
+        self.proxy.is_armed = True
+        wait_for(lambda: not self.proxy.is_armed)
+
+    def fill_redis(self):
+        logged = self.service.log.stat().st_size
+        self.service.redis.config_set("maxmemory", 1)
+        time.sleep(self.chance.uniform(0.5, 2))
+        wait_for(lambda: b"is full" in self.service.log.read_bytes()[logged:])
+        self.service.redis.config_set("maxmemory", 0)
+
+    def restart_kafka(self):
+        self.kafka.stop(0)
+        self.kafka.start()
+
+    def start_without(self, name):
+        server = getattr(self, name)
+        self.stop()
+        self.service.redis.save()
+        server.stop(0)
+        self.supervisor = self.service.start("--workers", 2)
+        time.sleep(1)
+        logged = self.service.log.stat().st_size
+        wait_for(lambda: b"cannot reach" in self.service.log.read_bytes()[logged:])
+        server.start()
+        self.service.redis.connection_pool.disconnect()
+
+
+QUICK_FAULTS = ("kill", "roll_redis_back", "lose_reply", "fill_redis", "join_and_leave", "add_partition")
+SLOW_FAULTS = (
+    *(f"kill_at:{step}" for step in STEPS),
+    "freeze",
+    "freeze_in_replay",
+    "restart_kafka",
+    "start_without:kafka",
+    "start_without:redis",
+)

@@ -1,0 +1,206 @@
+"""Streams to run under faults, each with the counts that it must end with, worked out with no bayestream code."""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from itertools import count
+from statistics import fmean
+
+from offline import textbook
+from pytest import approx
+
+from bayestream_workers.demo import streams
+
+BAD_RECORD = b"{not json"
+
+
+class Workload:
+    config = None
+
+    def __init__(self, chance):
+        self.chance = chance
+
+    def events(self):
+        """Yields (value, headers, key) for ever."""
+        raise NotImplementedError
+
+    def labels(self):
+        """Late labels, as dicts, for records yielded so far."""
+        return []
+
+    def is_bad(self, value):
+        return value == BAD_RECORD
+
+    def check(self, service, events, labels):
+        """`events` are the accepted messages, and `labels` the valid late labels, as Kafka has them."""
+        raise NotImplementedError
+
+
+def as_event(record, key=None):
+    return json.dumps(record).encode(), [], key and key.encode()
+
+
+class Everything(Workload):
+    """Textbook counts, with tenants, running posteriors, repeats, late labels, corrections and pruning."""
+
+    config = textbook(
+        {
+            "words": {"likelihood": "multinomial"},
+            "colour": {"likelihood": "categorical"},
+            "size": {"likelihood": "gaussian"},
+            "rare": {"likelihood": "categorical", "max_cells": 3000},
+        },
+        input={"tenant": "shop", "sequence": "shop"},
+        labels={"wait_seconds": 1},
+    )
+
+    def __init__(self, chance):
+        super().__init__(chance)
+        self.awaiting_label = []
+
+    def events(self):
+        chance = self.chance
+        for number in count():
+            label = chance.choice("abc")
+            record = {
+                "id": f"r{number}",
+                "words": " ".join(f"w{int(chance.expovariate(0.02))}" for _ in range(chance.randint(1, 6))),
+                "colour": chance.choice(["red", "green", f"like {label}", None]),
+                "size": chance.gauss(1e6 + ord(label), 3),
+                "rare": f"v{chance.randrange(100_000)}",
+                "shop": f"s{chance.randrange(5)}",
+                "at": 1_600_000_000 + 10 * number + chance.randrange(5000),
+                "label": label,
+            }
+            luck = chance.random()
+            if luck < 0.01:
+                yield BAD_RECORD, [], None
+            elif luck < 0.03:
+                # With no key, the two may reach different workers at the same moment.
+                yield from [as_event(record)] * 2
+            elif luck < 0.05:
+                yield as_event(record)[0], [("learn-only", b"1")], None
+            elif luck < 0.08:
+                yield as_event(record | {"label": chance.choice([None, label])}, record["shop"])
+                self.awaiting_label.append(record["id"])
+            else:
+                yield as_event(record, record["shop"])
+
+    def labels(self):
+        chance, ids = self.chance, self.awaiting_label
+        self.awaiting_label = chance.sample(ids, len(ids) // 4)
+        labels = [{"id": id_, "label": chance.choice(["a", "b", "c", None])} for id_ in ids]
+        return [*labels, {"id": "never sent", "label": "a"}] if chance.random() < 0.2 else labels
+
+    def weight(self, record, latest):
+        return 1
+
+    def stored(self, service, name, latest):
+        return service.hash(name)
+
+    def check(self, service, events, labels):
+        records = {record["id"]: record for record in (json.loads(event.value) for event in events)}
+        assert service.metric("repeats") == len(events) - len(records)
+        for label in labels:
+            records[label["id"]]["label"] = label["label"]
+        labelled = [record for record in records.values() if record["label"]]
+        assert service.hash("classes") == Counter(record["label"] for record in labelled)
+
+        latest, expected, sizes = max(record["at"] for record in labelled), defaultdict(Counter), defaultdict(list)
+        for record in labelled:
+            label, weight = record["label"], self.weight(record, latest)
+            for field, tokens in (("words", record["words"].split()), ("colour", filter(None, [record["colour"]]))):
+                for token in tokens:
+                    expected[f"counts:{field}:{label}"][token] += weight
+                    expected[f"tenant-counts:{field}:{label}"][f"{record['shop']}|{token}"] += weight
+            expected[f"counts:rare:{label}"][record["rare"]] += weight
+            sizes[label].append((record["size"], weight))
+        for name, cells in expected.items():
+            stored = self.stored(service, name, latest)
+            if ":rare:" in name:
+                assert all(value <= cells[cell] * (1 + 1e-9) for cell, value in stored.items())
+            else:
+                assert stored == approx(dict(cells), rel=1e-9), name
+        assert sum(service.redis.hlen(service.key(f"counts:rare:{label}")) for label in "abc") <= 3000
+        for label, pairs in sizes.items():
+            mean = fmean(*zip(*pairs, strict=True))
+            moments = {"n": sum(w for _, w in pairs), "mean": mean, "m2": sum(w * (x - mean) ** 2 for x, w in pairs)}
+            assert self.stored(service, f"counts:size:{label}", latest) == approx(moments, rel=1e-7)
+        for shop in {record["shop"] for record in labelled}:
+            assert sum(service.hash(f"posterior:{shop}").values()) == approx(1)
+
+
+class Fading(Everything):
+    HALF_LIFE = 64_000
+    config = Everything.config | {
+        "learning": Everything.config["learning"] | {"half_life": f"{HALF_LIFE}s"},
+        "input": Everything.config["input"] | {"time": "at"},
+    }
+
+    def weight(self, record, latest):
+        step = self.HALF_LIFE // 16
+        return 0.5 ** ((latest - record["at"] // step * step) / self.HALF_LIFE)
+
+    def stored(self, service, name, latest):
+        cells = {
+            cell.decode(): value.decode().partition("@")
+            for cell, value in service.redis.hgetall(service.key(name)).items()
+        }
+        return {
+            cell: float(n) * 0.5 ** ((latest - float(at or latest)) / self.HALF_LIFE)
+            for cell, (n, _, at) in cells.items()
+        }
+
+
+class Spam(Workload):
+    config = "spam"
+
+    def events(self):
+        for mail, label in streams.mails(self.chance):
+            yield mail, [("label", label.encode())], None
+
+    def check(self, service, events, labels):
+        most = defaultdict(Counter)
+        for event in events:
+            body = event.value.decode().partition("\n\n")[2]
+            most[event.headers[0][1].decode()].update(set(re.findall(r"\w+", body)))
+        assert service.hash("classes") == Counter(event.headers[0][1].decode() for event in events)
+        for label, cells in most.items():
+            stored = service.hash(f"counts:body:{label}")
+            assert stored
+            assert all(value <= cells[cell] for cell, value in stored.items())
+
+
+class Crime(Workload):
+    config = "crime"
+
+    def events(self):
+        return (as_event(report, report["id"]) for report in streams.crime_reports(self.chance))
+
+    def check(self, service, events, labels):
+        reports = [json.loads(event.value) for event in events]
+        assert service.hash("classes") == Counter(report["Category"] for report in reports)
+        for label in streams.CATEGORIES:
+            own = [report for report in reports if report["Category"] == label]
+            assert service.hash(f"counts:address:{label}") == Counter(report["Address"] for report in own)
+            assert service.hash(f"counts:hour:{label}") == Counter(str(int(report["Dates"][11:13])) for report in own)
+            most = Counter(f"{report['Dates']}|{report['Address']}" for report in own)
+            assert all(value <= most[cell] for cell, value in service.hash(f"counts:incident:{label}").items())
+
+
+class Urn(Workload):
+    config = "urn"
+
+    def events(self):
+        while True:
+            # With no key, each trial is spread over all partitions.
+            yield as_event({"trial": f"t{self.chance.randrange(300)}", "ball": self.chance.choice(["red", "green"])})
+
+    def check(self, service, events, labels):
+        lead = Counter()
+        for draw in (json.loads(event.value) for event in events):
+            lead[draw["trial"]] += 1 if draw["ball"] == "red" else -1
+        for trial, reds in lead.items():
+            posterior = service.hash(f"posterior:{trial}")
+            assert math.log(posterior["A"] / posterior["B"]) == approx(reds * math.log(7 / 3), abs=1e-6)

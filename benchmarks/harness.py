@@ -45,9 +45,9 @@ class Bench:
         return name
 
     def model(self, shipped, topic=None, extra=""):
-        """A shipped config under a new name. Returns that name and the file."""
+        """A shipped config, or the text of one, under a new name. Returns that name and the file."""
         name = f"m{uuid.uuid4().hex[:8]}"
-        text = re.sub(r'(?m)^name = ".*"', f'name = "{name}"', shipped_config(shipped))
+        text = re.sub(r'(?m)^name = ".*"', f'name = "{name}"', shipped if "\n" in shipped else shipped_config(shipped))
         if topic:
             text = text if "[input]" in text else f"{text}\n[input]\n"
             text = text.replace("[input]", f'[input]\ntopic = "{topic}"')
@@ -57,6 +57,12 @@ class Bench:
 
     def learned(self, name, key="offsets"):
         return sum(map(int, self.redis.hvals(f"bayestream:{{{name}}}:{key}")))
+
+    def metric(self, name, key):
+        return float(self.redis.hget(f"bayestream:{{{name}}}:metrics", key) or 0)
+
+    def cells(self, name):
+        return sum(map(self.redis.hlen, self.redis.scan_iter(f"bayestream:{{{name}}}:counts:*")))
 
     def wait(self, condition, seconds=120):
         deadline = time.monotonic() + seconds

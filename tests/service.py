@@ -28,7 +28,7 @@ def bayestream(*arguments, code=0, environment=None, stdin=b""):
         input=stdin,
         capture_output=True,
         env={**os.environ, **(environment or {})},
-        timeout=240,
+        timeout=200,
     )
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert done.returncode == code, done.stderr

@@ -197,8 +197,8 @@ def test_scale_and_shift_change_nothing(a, change):
 
 def test_spellings_of_a_label_are_one_class():
     stream = Stream(textbook({"x": {"likelihood": "categorical"}}))
-    stream.feed([{"x": 1, "label": label} for label in (1, "1", 1.0, " 1 ", "Theft", "THEFT", True, "true", "", None)])
-    assert stream.tables()["classes"] == {"1": 4, "Theft": 2, "true": 2}
+    stream.feed([{"x": 1, "label": label} for label in (1, "1", 1.0, " 1 ", "Théft", "THE\u0301FT", True, "true", "", None)])
+    assert stream.tables()["classes"] == {"1": 4, "Théft": 2, "true": 2}
 
 
 def test_no_prediction_until_two_classes_and_none_when_unsure():

@@ -18,7 +18,7 @@ from bayestream_workers.local.servers import HOST, Redis, free_port
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x">\x1b[2J[bold]%{y}'
 TOKEN = "a-token-of-some-length"
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=30_000)
 
 
 def get(url, **headers):

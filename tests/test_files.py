@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import random
+import re
 import tarfile
 import tomllib
 from datetime import datetime
@@ -155,7 +156,9 @@ def test_mime_samples_yield_the_text_that_another_parser_reads(data, tmp_path):
         ours = stream.engine.decode(stream.messages([path.read_bytes()])).columns["body"][0]
         for part in (theirs["parts"][number]["body"] for number in theirs["html_body"]):
             if "Text" in part:
-                assert "".join(part["Text"].split()) in "".join(ours.split()), path.name
+                # Where the other parser could not read a character, any will do.
+                pattern = re.escape("".join(part["Text"].split())).replace("\ufffd", ".")
+                assert re.search(pattern, "".join(ours.split())), path.name
                 compared += 1
     assert compared > 15
 

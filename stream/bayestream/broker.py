@@ -20,6 +20,11 @@ from bayestream.store.head import Partition, Stream
 log = logging.getLogger(__name__)
 
 CONNECT_MS = 4000
+SIGN_IN_FAILURES = (
+    errors.SaslAuthenticationFailedError,
+    errors.UnsupportedSaslMechanismError,
+    errors.IllegalSaslStateError,
+)
 TOPIC_SETTINGS = {"retention.ms": str(30 * 86_400_000), "max.message.bytes": str(limits.KAFKA_MESSAGE_BYTES)}
 
 
@@ -61,13 +66,38 @@ class Committed(NamedTuple):
             return cls(offset, None)
 
 
+class Refusals(logging.Filter):
+    """kafka-python only logs why it could not connect, and then times out. This keeps the reason."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[Exception] = []
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        for argument in record.args or ():
+            if isinstance(argument, SIGN_IN_FAILURES) or "CERTIFICATE" in str(argument).upper():
+                self.found += [argument] if isinstance(argument, Exception) else []
+        return True
+
+
+def connect(client_type: Any, servers: Servers, **settings: Any) -> Any:
+    refusals, their_log = Refusals(), logging.getLogger("kafka.net.manager")
+    their_log.addFilter(refusals)
+    try:
+        return client_type(**servers.kafka_python(), **{"bootstrap_timeout_ms": CONNECT_MS, **settings})
+    except errors.KafkaTimeoutError as timeout:
+        raise (refusals.found or [timeout])[-1] from None
+    finally:
+        their_log.removeFilter(refusals)
+
+
 @contextmanager
 def kafka_failures(servers: Servers) -> Iterator[None]:
     """Turns kafka-python's failures into ours."""
     where = f"Kafka at {servers.kafka}"
     try:
         yield
-    except (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
+    except SIGN_IN_FAILURES:
         raise BayestreamError(
             f"{where} refused the sign-in. Check BAYESTREAM_KAFKA_USERNAME, _PASSWORD and _SASL_MECHANISM."
         ) from None
@@ -93,8 +123,9 @@ class Broker:
     def admin(self) -> Iterator[Any]:
         try:
             with kafka_failures(self.servers):
-                self._admin = self._admin or KafkaAdminClient(
-                    **self.servers.kafka_python(),
+                self._admin = self._admin or connect(
+                    KafkaAdminClient,
+                    self.servers,
                     bootstrap_timeout_ms=self.connect_ms,
                     request_timeout_ms=2 * CONNECT_MS,
                     reconnect_backoff_max_ms=500,

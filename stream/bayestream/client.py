@@ -11,7 +11,7 @@ import msgspec
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from bayestream import limits
-from bayestream.broker import CONNECT_MS, Broker, Topic, kafka_failures
+from bayestream.broker import Broker, Topic, connect, kafka_failures
 from bayestream.columns import join_columns
 from bayestream.config import Config
 from bayestream.config_file import load_config
@@ -159,9 +159,9 @@ class Client:
         if topic not in self._topics or self._producer is None:
             self._topic(topic)
             with kafka_failures(self.servers):
-                self._producer = self._producer or KafkaProducer(
-                    **self.servers.kafka_python(),
-                    bootstrap_timeout_ms=CONNECT_MS,
+                self._producer = self._producer or connect(
+                    KafkaProducer,
+                    self.servers,
                     allow_auto_create_topics=False,
                     metrics_enabled=False,
                     linger_ms=20,
@@ -232,14 +232,14 @@ class Client:
 
 def committed_reader(servers: Servers) -> Any:
     """kafka-python would otherwise also show what aborted transactions wrote."""
-    return KafkaConsumer(
-        **servers.kafka_python(),
+    return connect(
+        KafkaConsumer,
+        servers,
         isolation_level="read_committed",
         auto_offset_reset="earliest",
         enable_auto_commit=False,
         allow_auto_create_topics=False,
         metrics_enabled=False,
-        bootstrap_timeout_ms=CONNECT_MS,
         fetch_max_wait_ms=POLL_MS,
         max_poll_records=5000,
     )

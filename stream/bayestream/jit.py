@@ -2,15 +2,18 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from filelock import FileLock
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+COMPILE_SECONDS = 120
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,6 +33,19 @@ def _cache_folder() -> str:
     if not folder.exists():
         logging.getLogger(__name__).info("compiling kernels; later starts are quick")
     return str(folder)
+
+
+@contextmanager
+def compiling_in_turn(purpose: str) -> Iterator[None]:
+    """Workers that start together would each compile the same kernels. This lets one do it for all."""
+    done = Path(_cache_folder(), f"{purpose}.done")
+    with ExitStack() as turn:
+        with suppress(OSError):
+            if not done.exists():
+                turn.enter_context(FileLock(Path(_cache_folder(), "lock"), COMPILE_SECONDS))
+        yield
+        with suppress(OSError):
+            done.touch()
 
 
 def _compile(function: Function, **options: Any) -> Function:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
+from unicodedata import is_normalized
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from bayestream.columns import WHOLE_RECORD, Absent, join_columns, look_up
 from bayestream.config import Config, as_list
 from bayestream.errors import RecordError
 from bayestream.jit import Array
-from bayestream.values import describe, moment_of, name_of, number_of
+from bayestream.values import describe, folded, moment_of, name_of, number_of
 
 Value = TypeVar("Value")
 PLAIN_MOMENTS = re.compile(r"(?:[0-9]{4}-..-..[ T]..:..:[0-9]{2}(?:\n|\Z))*+")
@@ -74,7 +75,7 @@ class Records:
         values = self.columns[column]
         with suppress(TypeError):
             names = list(map(str.strip, values))
-            if max(set(map(len, names))) <= limits.NAME_CHARS:
+            if max(set(map(len, names))) <= limits.NAME_CHARS and is_normalized("NFC", "\n".join(names)):
                 return names
         return [""] * self.size if values.count(None) == self.size else self.each(column, name_of)
 
@@ -107,14 +108,14 @@ class Records:
         classes = {"", *map(str, allowed or known)}
         if classes.issuperset(labels):
             return labels
-        spelling = {name.casefold(): name for name in sorted(classes)}
+        spelling = {folded(name): name for name in sorted(classes)}
         for index, label in enumerate(labels):
             if label in classes or index in self.problems:
                 continue
-            if allowed and label.casefold() not in spelling:
+            if allowed and folded(label) not in spelling:
                 self.reject(index, f"label {describe(label)} is not one of {', '.join(map(str, allowed[:20]))}")
             else:
-                labels[index] = spelling.setdefault(label.casefold(), label)
+                labels[index] = spelling.setdefault(folded(label), label)
         return labels
 
     def _read_numbers(self, column: str) -> Array:

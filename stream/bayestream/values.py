@@ -5,6 +5,7 @@ Each reader raises RecordError for a value it cannot take. null, NaN and "" are 
 
 import math
 import re
+import unicodedata
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from numbers import Integral, Real
@@ -49,10 +50,15 @@ def text_of(value: Any) -> str:
 
 
 def name_of(value: Any) -> str:
-    name = text_of(value).strip()
+    name = unicodedata.normalize("NFC", text_of(value).strip())
     if len(name) > limits.NAME_CHARS:
         raise RecordError(f"too long: {len(name)} characters, and the limit is {limits.NAME_CHARS}")
     return name
+
+
+def folded(name: str) -> str:
+    """Less its letter case and width."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def number_of(value: Any) -> float:
@@ -71,7 +77,7 @@ def number_of(value: Any) -> float:
 
 def moment_of(value: Any, settings: Input) -> datetime | None:
     """The moment on the clock of `time_zone`. Without that setting, or without an offset, as written."""
-    text = name_of(value)
+    text = unicodedata.normalize("NFKC", name_of(value))
     return _read_moment(text, settings.date_format, settings.date_order, settings.time_zone) if text else None
 
 

@@ -11,6 +11,7 @@ from faults.workloads import Crime, Everything, Fading, Spam, Urn
 
 # Each workload's share of the faults and the records.
 SHARES = {Everything: 0.5, Fading: 0.1, Spam: 0.15, Crime: 0.15, Urn: 0.1}
+QUICK_ODDS = (5, 5, 5, 2, 1, 1)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--faults", type=int, default=200)
@@ -22,8 +23,8 @@ chance, survived, total = random.Random(options.seed), Counter(), 0
 with TemporaryDirectory() as scratch, breakable_servers(Path(scratch)) as (kafka, redis):
     for workload, share in SHARES.items():
         count, records = round(options.faults * share), round(options.records * share)
-        faults = [*SLOW_FAULTS * max(count // 50, 1)][:count]
-        faults += chance.choices(QUICK_FAULTS, k=count - len(faults))
+        faults = [*SLOW_FAULTS * (count // 100), *chance.sample(SLOW_FAULTS, min(count, 3))]
+        faults += chance.choices(QUICK_FAULTS, QUICK_ODDS, k=count - len(faults))
         chance.shuffle(faults)
         chaos = Chaos(kafka, redis, Path(scratch), workload, options.seed, per_second=records / count / 3)
         try:

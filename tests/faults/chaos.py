@@ -101,6 +101,9 @@ class Chaos:
     def any_worker(self):
         return self.chance.choice(wait_for(lambda: workers_of(self.supervisor)))
 
+    def is_serving(self, process):
+        return any(name.endswith(b":%d" % process.pid) for name in self.service.redis.hkeys(self.service.key("workers")))
+
     def kill(self):
         with suppress(psutil.NoSuchProcess):
             self.any_worker().kill()
@@ -123,14 +126,7 @@ class Chaos:
         def is_frozen():
             return process.status() == psutil.STATUS_STOPPED
 
-        wait_for(
-            lambda: (
-                is_frozen()
-                or any(
-                    str(rigged.pid).encode() in name for name in self.service.redis.hkeys(self.service.key("workers"))
-                )
-            )
-        )
+        wait_for(lambda: is_frozen() or self.is_serving(rigged))
         while not is_frozen():
             self.roll_redis_back()
             time.sleep(2)
@@ -141,9 +137,8 @@ class Chaos:
         assert rigged.wait(60) == 0
 
     def join_and_leave(self):
-        logged = self.service.log.stat().st_size
         extra = self.service.start()
-        wait_for(lambda: self.service.log.read_bytes()[logged:].count(b"serving") >= 2)
+        wait_for(lambda: any(self.is_serving(worker) for worker in workers_of(extra)))
         time.sleep(self.chance.uniform(0, 1))
         extra.terminate()
         assert extra.wait(10) == 0

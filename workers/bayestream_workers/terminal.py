@@ -37,7 +37,8 @@ def start_logging(source: str = "bayestream", as_json: bool = False) -> None:
         logging.getLogger(ours).setLevel(logging.INFO)
     # The clients' failures reach the user as our own errors, once and with a remedy.
     for client in ("kafka", "librdkafka"):
-        logging.getLogger(client).setLevel(logging.CRITICAL + 1)
+        logging.getLogger(client).addHandler(logging.NullHandler())
+        logging.getLogger(client).propagate = False
 
 
 @contextmanager

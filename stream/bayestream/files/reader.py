@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import logging
 import lzma
 import re
 import zlib
@@ -19,6 +20,8 @@ from bayestream.files.sources import Options, Source, require_paths, sources
 from bayestream.files.spelling import Spelling
 from bayestream.files.tables import Header, Row, loosely
 from bayestream.outgoing import Outgoing, Packer, id_of_document
+
+log = logging.getLogger(__name__)
 
 DELIMITED, EXCEL, JSON_LINES = ("csv", "tsv", "tab"), ("xlsx", "xlsm", "xls", "ods"), ("jsonl", "ndjson")
 TABLES = (*DELIMITED, *EXCEL, *JSON_LINES, "json", "parquet")
@@ -86,8 +89,10 @@ class FileReader:
                 yield self.packer.document(document, {"id": id_of_document(document), "label": label})
             return
         spelling = Spelling(self.config, self.options.decimal, self.aliases)
-        for rows in _in_groups(self._rows(source, file)):
-            spelling.even_out([row for row in rows if isinstance(row, dict)])
+        for number, rows in enumerate(_in_groups(self._rows(source, file))):
+            spelling.even_out(objects := [row for row in rows if isinstance(row, dict)])
+            if not number and not self.takes_documents and (lacking := spelling.lacking(objects)):
+                log.warning("%s has no column for the field(s) %s", source.name, ", ".join(lacking))
             for row in rows:
                 if isinstance(row, dict):
                     if label is not None:

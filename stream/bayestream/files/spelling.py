@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from bayestream.columns import WHOLE_RECORD
 from bayestream.config import Config
 from bayestream.errors import BayestreamError, RecordError
 from bayestream.files.tables import loosely
@@ -26,6 +27,7 @@ class Spelling:
     def __init__(self, config: Config, decimal: str | None, aliases: dict[str, str]) -> None:
         self.settings = config.input
         self.decimal = decimal
+        self.fields = config.fields
         self.columns = {loosely(alias): name for alias, name in aliases.items()} | {
             loosely(name): name for name in config.columns
         }
@@ -44,6 +46,12 @@ class Spelling:
         dates = [found for found in _texts(rows, self.dates) if not ISO_DATE.fullmatch(found[2])]
         if dates:
             self._rewrite_dates(dates)
+
+    def lacking(self, rows: Rows) -> list[str]:
+        """The fields none of whose columns any of these rows has."""
+        keys = set().union(*rows) | {WHOLE_RECORD}
+        keys |= {name for name in self.exact if name.partition(".")[0] in keys}
+        return [name for name, field in self.fields.items() if keys.isdisjoint(field.columns)]
 
     def _rename(self, rows: Rows) -> None:
         keys = set().union(*rows)

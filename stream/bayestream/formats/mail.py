@@ -26,8 +26,8 @@ HTML_LINK = re.compile(r"""://[^\s"'<>]{1,100}""")
 # Mail programs declare the smaller charset and use the larger. None is as good as undeclared.
 SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "euc_kr": "cp949", "shift_jis": "cp932"}
 SUPERSETS |= {"iso8859-1": "cp1252"}
-NOT_CHARSETS = {"ascii", "punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined"}
-NOT_LIKE_ASCII = ("utf-16", "utf-32", "iso2022", "hz")
+NOT_CHARSETS = {"ascii", "punycode", "idna", "unicode-escape", "raw-unicode-escape", "undefined"}
+NOT_LIKE_ASCII = ("utf-7", "utf-16", "utf-32", "iso2022", "hz")
 
 
 class MailFormat:
@@ -110,7 +110,9 @@ class MailFormat:
         head = content[: self.body_bytes * stretch * (1 if is_like_ascii else 2)]
         if is_like_ascii and head.isascii():
             return head.decode()
-        return head.decode(charset or self._undeclared_charset(head), "replace")
+        text = head.decode(charset or self._undeclared_charset(head), "replace")
+        # UTF-7 can spell half a surrogate pair.
+        return text if is_like_ascii else text.encode(errors="replace").decode()
 
     def _undeclared_charset(self, content: bytes) -> str:
         try:

@@ -131,7 +131,9 @@ def evaluate(
     else:
         emit("\n".join(report_lines(report)))
     if not report["records"]:
-        raise BayestreamError(f"no record could be read. {next(iter(evaluation.reasons), '')}".strip())
+        raise BayestreamError(f"no record could be read. {next(iter(evaluation.reasons), 'The input is empty.')}")
+    if as_json and evaluation.reasons:
+        say(f"{report['rejected']:,} rejected, most often: {evaluation.reasons.most_common(1)[0][0]}")
     if not report["scored"]:
         say(f"no record has a label: see the column {config.input.label}, --label and --label-from-folder")
     elif plot:

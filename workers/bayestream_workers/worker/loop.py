@@ -11,6 +11,8 @@ from contextlib import ExitStack, suppress
 from bayestream.deployment import Deployment
 from bayestream.engine import Engine
 from bayestream.errors import StaleError, UnavailableError
+from bayestream.jit import compiling_in_turn
+from bayestream.store.head import describe_config
 from bayestream_workers.job import Job
 from bayestream_workers.worker.assignment import Assignment
 from bayestream_workers.worker.clients import client_failures
@@ -104,7 +106,8 @@ class Worker:
         """Loads or compiles the kernels now, when no transaction is open and no partition is waiting."""
         engine = Engine(self.job.config)
         DriftWatch(engine.kind.scorecard)
-        engine.load_kernels()
+        with compiling_in_turn(describe_config(self.job.config)["fingerprint"]):
+            engine.load_kernels()
         # The loop makes many short-lived objects and no cycles.
         gc.freeze()
         gc.set_threshold(200_000)

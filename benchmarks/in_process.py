@@ -1,0 +1,103 @@
+"""`evaluate`, `Model` and each likelihood, with no servers, beside river and scikit-learn."""
+
+import random
+import time
+from pathlib import Path
+from subprocess import DEVNULL, run
+from tempfile import TemporaryDirectory
+
+import data
+import msgspec
+import pandas as pd
+from harness import BAYESTREAM
+from river import feature_extraction, naive_bayes
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.naive_bayes import MultinomialNB
+
+from bayestream import Model
+from bayestream.config_file import load_config
+from bayestream.evaluation import Evaluation
+from bayestream.outgoing import Outgoing
+
+TEXTBOOK = {"name": "timed", "learning": {"train": "always", "weights": "fixed"}}
+
+
+def seconds(action, repeats=2):
+    """The best of a few, which leaves out loading the kernels."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def evaluate(*arguments):
+    return seconds(lambda: run([*BAYESTREAM, "evaluate", *arguments], check=True, stdout=DEVNULL))
+
+
+def formats(folder, rows=100_000):
+    print(f"--help: {seconds(lambda: run([*BAYESTREAM, 'send', '--help'], stdout=DEVNULL), 3):.2f} s")
+    print(f"evaluate on 150 rows: {evaluate('iris', data.path('iris.csv')):.2f} s")
+    frame = pd.DataFrame(data.crime_rows(rows))
+    frame.to_csv(folder / "a.csv", index=False)
+    frame.to_json(folder / "a.jsonl", orient="records", lines=True)
+    frame.to_json(folder / "a.json", orient="records")
+    frame.to_parquet(folder / "a.parquet")
+    times = {path.suffix: evaluate("crime", path) for path in sorted(folder.iterdir())}
+    print(f"evaluate on {rows:,} reports: {', '.join(f'{name} {took:.1f} s' for name, took in times.items())}")
+
+
+def one_at_a_time(name, ours, theirs, pairs):
+    def progress(make):
+        model = make()
+        for x, y in pairs:
+            model.predict_proba_one(x)
+            model.learn_one(x, y)
+
+    own, other = (seconds(lambda make=make: progress(make)) / len(pairs) * 1e6 for make in (ours, theirs))
+    print(f"Model one at a time, {name}: {own:.0f} µs, river {other:.0f} µs: {other / own:.2f} times its speed")
+
+
+def models():
+    mails = data.mail("spamassassin.tar.xz")
+    texts = [mail.value.decode("latin-1").partition("\n\n")[2][:3000] for mail in mails]
+    labels = list(map(data.label_of, mails))
+    config = TEXTBOOK | {"input": {"format": "text"}, "fields": {"text": {"likelihood": "multinomial", "min_length": 2}}}
+    pairs = list(zip(texts, labels, strict=True))[:1500]
+    one_at_a_time("mail", lambda: Model(config), lambda: feature_extraction.BagOfWords() | naive_bayes.MultinomialNB(), pairs)
+    pairs = [({row["PdDistrict"]: 1, row["DayOfWeek"]: 1, row["Dates"][11:13]: 1}, row["Category"]) for row in data.crime_rows(1500)]
+    one_at_a_time("crime", lambda: Model(likelihood="multinomial"), naive_bayes.MultinomialNB, pairs)
+    iris = pd.read_csv(data.path("iris.csv")).sample(1500, replace=True, random_state=0)
+    pairs = [(row, row.pop("species")) for row in iris.to_dict("records")]
+    one_at_a_time("iris", lambda: Model("iris"), naive_bayes.GaussianNB, pairs)
+
+    def ours():
+        model = Model(config)
+        model.learn_many(pd.Series(texts), pd.Series(labels))
+        model.predict_proba_many(pd.Series(texts))
+
+    def theirs():
+        vectoriser = HashingVectorizer(alternate_sign=False, norm=None, n_features=2**18)
+        MultinomialNB().partial_fit(vectoriser.transform(texts), labels, ["ham", "spam"]).predict_proba(vectoriser.transform(texts))
+
+    print(f"Model by data frame, mail: {seconds(theirs) / seconds(ours):.2f} times scikit-learn's speed")
+
+
+def growth(likelihood="multinomial", records=20_000, vocabulary=10_000, classes=4):
+    """Microseconds a record, for texts of 30 words."""
+    chance = random.Random(0)
+    words = [f"w{number}" for number in range(vocabulary)]
+    rows = ({"text": " ".join(chance.choices(words, k=30)), "label": chance.randrange(classes)} for _ in range(records))
+    messages = [Outgoing(msgspec.json.encode(row)) for row in rows]
+    config = load_config(TEXTBOOK | {"fields": {"text": {"likelihood": likelihood}}})
+    return seconds(lambda: Evaluation(config, None, lambda _: None).predict_then_learn(messages)) / records * 1e6
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch:
+        formats(Path(scratch))
+    models()
+    print("µs a text:", ", ".join(f"{name} {growth(name):.1f}" for name in ("multinomial", "complement", "bernoulli", "ngram")))
+    tenfold = {"records": 200_000, "vocabulary": 100_000, "classes": 40}
+    print("multinomial with ten times the", ", ".join(f"{name} {growth(**{name: size}):.1f}" for name, size in tenfold.items()))

@@ -1,6 +1,6 @@
 """A model's settings. docs/configuration.md describes each one; config_file.py reads and checks them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
 
@@ -16,6 +16,22 @@ Order = Annotated[int, Meta(ge=1, le=6)]
 Train = Literal["always", "near-error"]
 Part = Literal["minute", "hour", "time", "weekday", "day", "month", "year", "date"]
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "y": 31_557_600}
+
+
+class Language(NamedTuple):
+    """What a language kind reads, and its tables under `counts:`."""
+
+    feature_columns: tuple[str, ...]
+    other_columns: tuple[str, ...] = ()
+    tables_by_class: tuple[str, ...] = ()
+    plain_tables: tuple[str, ...] = ()
+
+
+LANGUAGES = {
+    "tagger": Language(("words",), tables_by_class=("words", "transitions", "before", "after")),
+    "segmenter": Language(("text",), plain_tables=("words", "pairs")),
+    "speller": Language(("word", "text"), ("count",), plain_tables=("words", "edits", "chances")),
+}
 
 
 def as_list(columns: str | list[str]) -> list[str]:
@@ -78,7 +94,7 @@ class Limits(Struct, kw_only=True):
 class Field(Struct, kw_only=True):
     """A setting left as None gets its default, which depends on the others, when the config is read."""
 
-    likelihood: Literal["multinomial", "bernoulli", "complement", "categorical", "gaussian"]
+    likelihood: Literal["multinomial", "bernoulli", "complement", "categorical", "gaussian", "ngram"]
     column: Columns = ""
 
     alpha: Amount | None = None
@@ -99,6 +115,7 @@ class Field(Struct, kw_only=True):
     split: Literal["words", "characters", "none"] | None = None
     ngrams: Order = 1
     character_ngrams: Order = 2
+    order: Order = 2
     symbols: bool = False
     lowercase: bool = True
     min_length: Count = 1
@@ -121,7 +138,7 @@ class Hypothesis(Struct, kw_only=True):
 
 class Config(Struct, kw_only=True):
     name: Name
-    kind: Literal["classifier", "hypotheses"] = "classifier"
+    kind: Literal["classifier", "hypotheses", "tagger", "segmenter", "speller"] = "classifier"
     input: Input = field(default_factory=Input)
     output: Output = field(default_factory=Output)
     learning: Learning = field(default_factory=Learning)
@@ -159,17 +176,22 @@ class Config(Struct, kw_only=True):
         """The columns that hold evidence. A record must have at least one."""
         if self.kind == "hypotheses":
             return [self.input.outcome]
+        if self.kind in LANGUAGES:
+            return [*LANGUAGES[self.kind].feature_columns]
         return list(dict.fromkeys(column for field in self.fields.values() for column in field.columns))
 
     @property
     def columns(self) -> list[str]:
         settings = self.input
         others = [settings.label, *as_list(settings.id), settings.sequence, settings.tenant, settings.time]
+        others += LANGUAGES[self.kind].other_columns if self.kind in LANGUAGES else ()
         return list(dict.fromkeys(filter(None, [*self.feature_columns, *others])))
 
     @property
     def count_tables(self) -> tuple[list[str], list[str]]:
         """The names under `counts:` that have a hash for each class, and those that are one hash."""
+        if language := LANGUAGES.get(self.kind):
+            return [*language.tables_by_class], [*language.plain_tables]
         return [*self.fields], []
 
     def meaning(self) -> dict[str, Any]:
@@ -193,7 +215,7 @@ _INPUT_MEANING = ("format", "label", "sequence", "tenant", "time", "outcome", "d
 _FIELD_MEANING = (
     *("column", "train", "binarize", "given", "part", "bins", "cell", "contains", "split"),
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),
-    *("first_bytes", "repeats", "tfidf", "normalize"),
+    *("first_bytes", "repeats", "tfidf", "normalize", "order"),
 )
 
 

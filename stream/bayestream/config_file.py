@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from bayestream import limits
-from bayestream.config import Config, Field, Hypothesis, Input, LateLabels, Learning, Limits, Output
+from bayestream.config import LANGUAGES, Config, Field, Hypothesis, Input, LateLabels, Learning, Limits, Output
 from bayestream.errors import ConfigError
 from bayestream.values import name_of
 
@@ -45,6 +45,7 @@ LIKELIHOOD_KEYS = {
     "bernoulli": BAG_KEYS | {"binarize"},
     "categorical": COUNT_KEYS | {"shrink", "given"},
     "gaussian": set(),
+    "ngram": (BAG_KEYS - DERIVED_KEYS - {"ngrams", "character_ngrams", "negation"}) | {"order"},
 }
 
 
@@ -90,6 +91,8 @@ def _read(document: Mapping[str, Any]) -> Config:
         _require(config.kind == kind or key not in document, f'[{key}] needs kind = "{kind}"')
     if config.kind == "hypotheses":
         _resolve_hypotheses(config)
+    elif config.kind in LANGUAGES:
+        _check_language(config)
     else:
         _resolve_classifier(config, document.get("fields", {}))
     _check_input(config)
@@ -146,6 +149,16 @@ def _check_input(config: Config) -> None:
             _require(MAIL_COLUMNS.fullmatch(column), f"mail has no column {column!r}, only {known}")
         elif settings.format == "text":
             _require(column == "text", f'text has no column {column!r}. Set column = "text".')
+
+
+def _check_language(config: Config) -> None:
+    settings = config.input
+    _require(settings.format == "json", f'a {config.kind} needs input.format = "json"')
+    unused = {f"input.{key}": getattr(settings, key) for key in ("sequence", "tenant", "time")}
+    unused |= {f"output.{key}": getattr(config.output, key) for key in ("min_probability", "reasons")}
+    unused["input.labels"] = config.kind != "tagger" and settings.labels
+    for key, value in unused.items():
+        _require(not value, f"a {config.kind} has no {key}")
 
 
 def _resolve_hypotheses(config: Config) -> None:
@@ -209,6 +222,7 @@ def _check_field(field: Field, keys: set[str]) -> None:
         _require(not unused, f"{', '.join(sorted(unused))} applies only to text that is split")
     _require(not {"alpha", "shrink"} <= keys, "choose one of alpha, shrink")
     _require(field.likelihood != "gaussian" or len(field.columns) == 1, "a gaussian field has one column")
+    _require(field.likelihood != "ngram" or field.split != "none", "an ngram field is split into words or characters")
     _require(not field.cell or len(field.columns) <= 2, "a cell has one column or two")
     if field.bins is not None:
         _require(field.bins and field.bins == sorted(set(field.bins)), "bins must be rising numbers")

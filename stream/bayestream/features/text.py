@@ -81,12 +81,12 @@ def _tokenise(
         stop = min(end, start + rules.first_bytes)
         while stop < end and packed[stop] & 0xC0 == 0x80:
             stop -= 1
-        count, written = _find_units(packed[start:stop], table, stop_words, negation, rules, units, text, written)
+        count, written = find_units(packed[start:stop], table, stop_words, negation, rules, units, text, written)
         bounds[record + 1] = _make_ngrams(units[:count], rules, seen, items, bounds[record])
 
 
 @kernel
-def _find_units(
+def find_units(
     source: Array,
     table: Array,
     stop_words: Array,
@@ -110,7 +110,7 @@ def _find_units(
             position, prefix_end = position + length, written
             continue
 
-        role, code, position = _read_character(source, position, table)
+        role, code, position = read_character(source, position, table)
         if role != LETTER and role != SINGLE and role != SYMBOL:
             if role != INVISIBLE:
                 link = min(link, SPACED)
@@ -122,12 +122,12 @@ def _find_units(
             link = min(link, SPACED)
         start = written + (link == SPACED)
         text[written] = ord(" ")
-        end, hash_ = _write_character(code, text, start, np.uint64(0))
+        end, hash_ = write_character(code, text, start, np.uint64(0))
         characters = 1
         while role == LETTER and position < len(source):
-            next_role, code, after = _read_character(source, position, table)
+            next_role, code, after = read_character(source, position, table)
             if next_role == LETTER:
-                end, hash_ = _write_character(code, text, end, hash_)
+                end, hash_ = write_character(code, text, end, hash_)
                 characters += 1
             elif next_role != INVISIBLE:
                 break
@@ -182,7 +182,7 @@ def _make_ngrams(units: Array, rules: Rules, seen: Array, items: Array, first: i
 
 
 @kernel_step
-def _read_character(source: Array, position: int, table: Array) -> tuple[int, int, int]:
+def read_character(source: Array, position: int, table: Array) -> tuple[int, int, int]:
     """The role and the written form of the UTF-8 character at `position`, and where the next starts."""
     code = int(source[np.uint64(position)]) + 0
     position += 1
@@ -199,7 +199,7 @@ def _read_character(source: Array, position: int, table: Array) -> tuple[int, in
 
 
 @kernel_step
-def _write_character(code: int, text: Array, position: int, hash_: np.uint64) -> tuple[int, np.uint64]:
+def write_character(code: int, text: Array, position: int, hash_: np.uint64) -> tuple[int, np.uint64]:
     if code < 0x80:
         text[np.uint64(position)] = code
         return position + 1, extend_hash(hash_, code)

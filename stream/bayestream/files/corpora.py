@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from bayestream.config import Config
+from bayestream.config import LANGUAGES, Config
 from bayestream.errors import BayestreamError
 from bayestream.files.tables import Row
 
-KINDS = ("tagger", "segmenter", "speller")
+KINDS = tuple(LANGUAGES)
 ALIASES = {"speller": {"typed": "word", "typo": "word", "meant": "label", "correction": "label"}}
 # People's Daily brackets a compound as "[中央/n 电视台/n]nt".
 TAGGED = re.compile(r"(?:\[(?=[^/]))?(.+)/([A-Za-z$][\w$+*-]*|[^\w\s/]+)(?:\][a-z]+)?", re.ASCII)

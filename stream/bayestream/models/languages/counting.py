@@ -1,0 +1,45 @@
+"""Small steps over count tables that the language kernels share."""
+
+from typing import Any
+
+import numpy as np
+
+from bayestream.features.tokens import no_values
+from bayestream.jit import Array, kernel
+from bayestream.models.counts import CountTable
+from bayestream.models.scoped import scoped_hash
+from bayestream.models.sparse import Sparse, intern, intern_unnamed, journal, update
+from bayestream.models.tables import Labels
+
+NOTHING = no_values(0)
+
+
+def opened(table: CountTable, cells: int, text_bytes: int) -> Sparse:
+    """The arrays, with an empty journal and room for this much more."""
+    table.open(NOTHING)
+    return table.reserve(cells, text_bytes)
+
+
+def derived_table(columns: Labels | int) -> CountTable:
+    """Sums that follow from a stored table. Its rows have no names, and it shrinks as that table is pruned."""
+    if isinstance(columns, Labels):
+        return CountTable("", columns, 0)
+    labels = Labels()
+    for column in range(columns):
+        labels.column(str(column))
+    return CountTable("", labels, 0)
+
+
+@kernel
+def derive(table: Sparse, hash_: np.uint64, column: int, amount: float) -> None:
+    if amount:
+        update(table, intern_unnamed(table, hash_), column, amount, False)
+
+
+@kernel
+def count_pair(
+    table: Sparse, first: Any, first_text: Array, second: Any, second_text: Array, column: int, record: int
+) -> tuple[float, float]:
+    """Counts the cell "first|second". Returns its count before and after."""
+    row = intern(table, scoped_hash(first, second), first_text[first.start : first.end], second, second_text)
+    return journal(table, row, column, 1.0, record)

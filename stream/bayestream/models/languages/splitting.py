@@ -1,0 +1,234 @@
+"""The segmenter's kernels: the most probable split under a Kneser-Ney word bigram model.
+
+    P(word | word before) = (n - d + d * different followers * P(word)) / all that followed
+    P(word) = (different words before it + NOVELTY * vocabulary * P(its spelling)) / the sum of those
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestream.features.tokens import POWERS, TOKEN, extend_hash, string_at
+from bayestream.jit import Array, kernel, kernel_step
+from bayestream.models.counts import CountTable, one_column
+from bayestream.models.languages import vocabulary
+from bayestream.models.languages.base import Plan
+from bayestream.models.languages.counting import count_pair, derive, derived_table
+from bayestream.models.languages.vocabulary import ALONE, FIRST, FIRST_MIDDLE, GAP, LONGEST_WORD, MIDDLE_MIDDLE, Letters
+from bayestream.models.scoped import scoped_hash
+from bayestream.models.sparse import SEPARATOR, VOCABULARY, Sparse, cells_of, count, count_in, text_of_row
+
+DISCOUNT = 0.85
+NOVELTY = 0.7
+LONGEST_NEW_WORD = 8
+# The columns of what is derived from the pairs, for each word.
+FOLLOWED, FOLLOWERS, LEADERS = range(3)
+# A word that ends at some position, with the best path through it. Only a known word has `followed`.
+EDGE = np.dtype([*TOKEN.descr, *((name, "f8") for name in ("score", "followed", "spare")), ("came_from", "i8")])
+# The best path to a position, for a next word that never followed its last one, and the lengths of known last words.
+NODE = np.dtype([("score", "f8"), ("length", "i8"), ("known", "i8")])
+
+
+class Pairs(CountTable):
+    def __init__(self, name: str, max_cells: int) -> None:
+        super().__init__(name, one_column(), max_cells)
+        self.company = derived_table(3)
+
+    def moved(self, moves: Array) -> None:
+        _follow_moves(self.arrays, self.company.reserve(3 * len(moves), 0), moves)
+
+
+class Tables(NamedTuple):
+    words: Sparse
+    pairs: Sparse
+    spelling: Sparse
+    company: Sparse
+
+
+class Texts(NamedTuple):
+    """Packed strings, with where each record's begin. The predicted words are written in the same way."""
+
+    texts: Array
+    text_starts: Array
+    labels: Array
+    label_starts: Array
+    predicted: Array
+    predicted_starts: Array
+    predicted_sizes: Array
+
+
+class Scratch(NamedTuple):
+    letters: Letters
+    chances: Array
+    is_joined: Array
+    # [where the word ends, its length]
+    edges: Array
+    nodes: Array
+    # For each byte of the text: where the predicted word that starts there ends, or else 0.
+    ends: Array
+    tokens: Array
+
+    @classmethod
+    def of_length(cls, characters: int) -> "Scratch":
+        size = characters + 1
+        return cls(
+            vocabulary.letters_for(characters),
+            np.empty((size, vocabulary.SPELLING_COLUMNS)),
+            np.empty(size, bool),
+            np.zeros((size, LONGEST_WORD + 1), EDGE),
+            np.zeros(size, NODE),
+            np.zeros(4 * size, np.int64),
+            np.zeros(2, TOKEN),
+        )
+
+
+@kernel
+def walk(tables: Tables, texts: Texts, plan: Plan, scratch: Scratch, start: int, stop: int) -> None:
+    for record in range(start, stop):
+        first, last = string_at(texts.texts, texts.text_starts[record])
+        text, label = texts.texts[first:last], texts.labels[texts.label_starts[record] : texts.label_starts[record + 1]]
+        texts.predicted_starts[record + 1] = texts.predicted_starts[record]
+        if plan.is_predicted[record]:
+            for position in range(len(text)):
+                scratch.ends[position] = 0
+            loss = 0.0
+            if tables.words.sizes[VOCABULARY]:
+                loss = -_split(tables, text, scratch)
+                _write_words(text, scratch.ends, texts, record)
+            if len(label):
+                marks = plan.marks[record]
+                marks.scored, marks.errors = _compare(label, scratch.ends)
+                marks.loss, marks.proposed = loss, texts.predicted_sizes[record]
+        if plan.is_learned[record]:
+            _learn(tables, label, scratch, record)
+
+
+@kernel
+def _split(tables: Tables, text: Array, scratch: Scratch) -> float:
+    """Fills in `ends`, and returns the log probability of that split."""
+    units, nodes = scratch.letters.units, scratch.nodes
+    size = vocabulary.read_units(text, scratch.letters, np.int64(0))  # type: ignore[arg-type]
+    vocabulary.weigh_characters(tables.spelling, units[:size], scratch.chances, scratch.is_joined)
+    for end in range(1, size + 1):
+        nodes[end].score, nodes[end].known = -np.inf, 0
+    for start in range(size):
+        _add_words_from(tables, scratch, start, size)
+    end, length = size, nodes[size].length
+    while end:
+        scratch.ends[units[end - length].source] = units[end].source
+        end, length = end - length, scratch.edges[end, length].came_from
+    return float(nodes[size].score)
+
+
+@kernel
+def _add_words_from(tables: Tables, scratch: Scratch, start: int, size: int) -> None:
+    units, chances, origin = scratch.letters.units, scratch.chances, scratch.nodes[start]
+    novelty = NOVELTY * tables.words.sizes[VOCABULARY]
+    everything = tables.company.totals[LEADERS] + novelty
+    hash_, may_be_known, opening = np.uint64(0), True, chances[start, FIRST]
+    for length in range(1, min(LONGEST_WORD, size - start) + 1):
+        at, spelled = start + length - 1, chances[start, ALONE]
+        if length > 1:
+            may_be_known &= scratch.is_joined[at]
+            if units[at].code == GAP or units[start].code == GAP or (length > LONGEST_NEW_WORD and not may_be_known):
+                break
+            step = FIRST_MIDDLE if length == 2 else MIDDLE_MIDDLE
+            spelled, opening = opening * chances[at, step + 1], opening * chances[at, step]
+        hash_ = hash_ * POWERS[units[at].end - units[at].start] + units[at].hash
+        edge, node = scratch.edges[at + 1, length], scratch.nodes[at + 1]
+        company = cells_of(tables.company, hash_) if may_be_known else tables.company.cells[:0]
+        leaders = max(count_in(company, LEADERS), 1.0) - DISCOUNT if len(company) else 0.0
+        chance = (leaders + novelty * spelled) / everything
+        score = edge.score = origin.score + np.log(chance)
+        edge.came_from = origin.length
+        if len(company):
+            edge.hash, edge.start, edge.end = hash_, units[start].start, units[at].end
+            _try_pairs(tables.pairs, scratch, start, length, chance)
+            score, edge.followed = edge.score, count_in(company, FOLLOWED)
+            if edge.followed:
+                edge.spare = DISCOUNT * count_in(company, FOLLOWERS) / edge.followed
+                score, node.known = score + np.log(edge.spare), node.known | 1 << length
+        if score > node.score:
+            node.score, node.length = score, length
+
+
+@kernel_step
+def _try_pairs(pairs: Sparse, scratch: Scratch, start: int, length: int, chance: float) -> None:
+    edge, known, earlier_length = scratch.edges[start + length, length], scratch.nodes[start].known, 0
+    while known:
+        known, earlier_length = known >> 1, earlier_length + 1
+        if known & 1 and scratch.edges[start, earlier_length].score > edge.score:
+            earlier = scratch.edges[start, earlier_length]
+            for cell in cells_of(pairs, scoped_hash(earlier, edge)):
+                score = earlier.score + np.log((cell.count - DISCOUNT) / earlier.followed + earlier.spare * chance)
+                if score > edge.score:
+                    edge.score, edge.came_from = score, earlier_length
+
+
+@kernel
+def _write_words(text: Array, ends: Array, texts: Texts, record: int) -> None:
+    start, written, packed = 0, texts.predicted_starts[record], texts.predicted
+    while start < len(text):
+        length = ends[start] - start
+        packed[written], packed[written + 1], packed[written + 2] = 0xDA, length >> 8, length & 0xFF
+        for offset in range(length):
+            packed[written + 3 + offset] = text[start + offset]
+        start, written = start + length, written + 3 + length
+        texts.predicted_sizes[record] += 1
+    texts.predicted_starts[record + 1] = written
+
+
+@kernel
+def _compare(label: Array, ends: Array) -> tuple[int, int]:
+    """How many true words there are, and how many of them were not predicted."""
+    words = missed = position = end = 0
+    while end < len(label):
+        start, end = string_at(label, end)
+        words, missed = words + 1, missed + (ends[position] != position + end - start)
+        position += end - start
+    return words, missed
+
+
+@kernel
+def _learn(tables: Tables, label: Array, scratch: Scratch, record: int) -> None:
+    letters, word, earlier = scratch.letters, scratch.tokens[0], scratch.tokens[1]
+    size = end = earlier.start = earlier.end = 0
+    while end < len(label):
+        start, end = string_at(label, end)
+        first, size = size, vocabulary.read_units(label[start:end], letters, size)
+        if size - first > LONGEST_WORD:
+            earlier.end = 0
+            continue
+        word.start, word.end = letters.units[first].start, letters.units[size - 1].end
+        spelled = letters.text[word.start : word.end]
+        word.hash = _hash_of(spelled)
+        before, after = count(tables.words, word, letters.text, 0, 1.0, record)
+        vocabulary.follow_word(tables.spelling, spelled, letters.alphabet, before, after)
+        if earlier.end:
+            before, after = count_pair(tables.pairs, earlier, letters.text, word, letters.text, 0, record)
+            _follow_pair(tables.company, earlier.hash, word.hash, before, after)
+        earlier.hash, earlier.start, earlier.end = word.hash, word.start, word.end
+
+
+@kernel_step
+def _hash_of(text: Array) -> np.uint64:
+    hash_ = np.uint64(0)
+    for byte in text:
+        hash_ = extend_hash(hash_, byte)
+    return hash_
+
+
+@kernel
+def _follow_pair(company: Sparse, first: np.uint64, second: np.uint64, before: float, after: float) -> None:
+    derive(company, first, FOLLOWED, after - before)
+    derive(company, first, FOLLOWERS, np.sign(after) - np.sign(before))
+    derive(company, second, LEADERS, np.sign(after) - np.sign(before))
+
+
+@kernel
+def _follow_moves(pairs: Sparse, company: Sparse, moves: Array) -> None:
+    for move in moves:
+        name, bar = text_of_row(pairs, move.row), 0
+        while bar < len(name) and name[bar] != SEPARATOR:
+            bar += 1
+        _follow_pair(company, _hash_of(name[:bar]), _hash_of(name[bar + 1 :]), move.before, move.after)

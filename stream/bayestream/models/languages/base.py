@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -82,7 +84,7 @@ def bounds_of(sizes: Array | list[int]) -> Array:
 def by_record(flat: list[Any], bounds: Array) -> list[list[Any]]:
     """Cuts the values of consecutive records into a list for each."""
     ends = (bounds - bounds[0]).tolist()
-    return [flat[start:end] for start, end in zip(ends, ends[1:], strict=False)]
+    return [flat[start:end] for start, end in pairwise(ends)]
 
 
 def read_text(value: Any, most: int) -> str:
@@ -100,9 +102,11 @@ def read_words(value: Any, most: int) -> list[str]:
         raise RecordError(f"wrong type: expected a list of strings, got {describe(value)}")
     if len(value) > most:
         raise RecordError(f"too long: {len(value)} items, and the limit is {most}")
-    if not {str}.issuperset(map(type, value)) or not all(value):
-        raise RecordError("wrong type: each item must be a string that is not empty")
-    return value
+    # Joining is the quickest test that all are strings.
+    with suppress(TypeError):
+        if all(value) and len("".join(value)) >= len(value):
+            return value
+    raise RecordError("wrong type: each item must be a string that is not empty")
 
 
 def require_evidence(records: Records, column: str, values: list[Any]) -> None:

@@ -7,12 +7,14 @@ import numpy as np
 from bayestream.features.tokens import Tokens
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.languages.base import Plan
-from bayestream.models.languages.edits import MOST_EDITS, Editor, align, learn_edits, log_chance, read_word
+from bayestream.models.languages.edits import MOST_EDITS, PLACES, WORD_CHARACTERS, Editor, align, learn_edits, least_edits, log_chance, mark_places, read_word
 from bayestream.models.languages.near_words import Index, catch_up, find_near
 from bayestream.models.posteriors import LEAST_PROBABILITY, softmax
 from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, count, text_of_row
 
 CANDIDATES = 20
+# A candidate may need this many more edits than the nearest word.
+FURTHER_EDITS = 1
 # Rare words are misspelled more often than common ones, so frequency counts for less than in full.
 FREQUENCY_POWER = 0.7
 
@@ -37,6 +39,13 @@ class Tables(NamedTuple):
     editor: Editor
     typed_codes: Array
     meant_codes: Array
+    places: Array
+    distances: Array
+
+    @classmethod
+    def of(cls, words: Sparse, near: Index, editor: Editor) -> "Tables":
+        typed, meant = np.empty((2, WORD_CHARACTERS + 2), np.int64)
+        return cls(words, near, editor, typed, meant, np.empty(PLACES, np.int64), np.empty(len(near.found), np.int8))
 
 
 @kernel
@@ -73,13 +82,20 @@ def _correct(tables: Tables, batch: Spellings, record: int) -> None:
     catch_up(tables.near, words, tables.meant_codes)
     typed, size = tables.typed_codes[: _read(batch.typed, record, tables.typed_codes)], 0
     # Three edits would turn a short word into almost any other.
-    most = min(MOST_EDITS, len(typed) // 2 - 1)
-    for row in tables.near.found[: find_near(tables.near, typed)]:
+    most = min(MOST_EDITS, max(len(typed) // 2 - 1, 1))
+    found, nearest = tables.near.found[: find_near(tables.near, typed, most)], most
+    mark_places(typed, tables.places)
+    for at, row in enumerate(found):
         meant = tables.meant_codes[: read_word(text_of_row(words, row), tables.meant_codes)]
-        edits = align(tables.editor, meant, typed, max(most, 1))
-        if edits > 0 and words.rows[row].size:
-            prior = FREQUENCY_POWER * np.log(words.cells[words.rows[row].first].count)
-            size = _rank(words, rows, scores, size, row, prior + log_chance(tables.editor, meant, typed, edits))
+        tables.distances[at] = least_edits(meant, typed, tables.places) if words.rows[row].size else most + 1
+        nearest = min(nearest, tables.distances[at])
+    for at, row in enumerate(found):
+        if tables.distances[at] <= min(nearest + FURTHER_EDITS, most):
+            meant = tables.meant_codes[: read_word(text_of_row(words, row), tables.meant_codes)]
+            edits = align(tables.editor, meant, typed, most)
+            if edits > 0:
+                prior = FREQUENCY_POWER * np.log(words.cells[words.rows[row].first].count)
+                size = _rank(words, rows, scores, size, row, prior + log_chance(tables.editor, meant, typed, edits))
     softmax(scores[:size])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayestream.features.text import write_character
 from bayestream.features.tokens import TOKEN
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.jit import Array, fill, kernel, kernel_step
 from bayestream.models.sparse import Sparse, cells_of, count, count_in
 
 WORD_CHARACTERS = 40
@@ -20,6 +20,7 @@ LONGEST_CONTEXT = 4
 # The most cells that a correction adds to either table, for each character of the word and its two ends.
 CELLS_PER_CHARACTER = LONGEST_CONTEXT + 1
 NAME_BYTES = 32
+PLACES = 256
 # Before any correction is learned: the chance of a deletion or swap, and of one given letter being typed.
 BLIND_CHANCE, BLIND_LETTER_CHANCE = 0.01, 0.001
 # How many chances the broader estimate is worth.
@@ -44,7 +45,7 @@ class Editor(NamedTuple):
         return cls(edits, chances, distances, spans, np.empty(NAME_BYTES, np.uint8), np.zeros(1, TOKEN))
 
 
-@kernel
+@kernel_step
 def read_word(text: Array, codes: Array) -> int:
     """Decodes UTF-8 into `codes`, between WORD_START and WORD_END. Returns the length with those two."""
     size, codes[0] = 0, WORD_START
@@ -58,6 +59,30 @@ def read_word(text: Array, codes: Array) -> int:
             codes[size] = byte if byte < 0x80 else byte & (0x1F >> (int(byte >= 0xE0) + int(byte >= 0xF0)))
     codes[size + 1] = WORD_END
     return size + 2
+
+
+@kernel_step
+def mark_places(typed: Array, places: Array) -> None:
+    """For each character, a bit for each place where `typed` has it."""
+    fill(places, 0)
+    for at in range(1, len(typed) - 1):
+        places[typed[at] % PLACES] |= 1 << (at - 1)
+
+
+@kernel_step
+def least_edits(meant: Array, typed: Array, places: Array) -> int:
+    """What `align` would return, or less where characters share a slot. This is Hyyrö's bit-parallel method."""
+    distance = len(typed) - 2
+    last, rises, falls, same, earlier = 1 << (distance - 1), -1, 0, 0, 0
+    for code in meant[1:-1]:
+        matches = places[code % PLACES]
+        swaps = ((~same & matches) << 1) & earlier
+        same = (((matches & rises) + rises) ^ rises) | matches | falls | swaps
+        up, down = falls | ~(same | rises), same & rises
+        distance += int(up & last != 0) - int(down & last != 0)
+        up, down = up << 1 | 1, down << 1
+        rises, falls, earlier = down | ~(same | up), up & same, matches
+    return distance
 
 
 @kernel
@@ -88,7 +113,7 @@ def _is_swap(meant: Array, typed: Array, i: int, j: int) -> bool:
     return bool(meant[i] == typed[j - 1] and meant[i - 1] == typed[j] and i > 1 and j > 1)
 
 
-@kernel
+@kernel_step
 def _trace_edits(editor: Editor, meant: Array, typed: Array) -> None:
     table, i, j = editor.distances, len(meant) - 2, len(typed) - 2
     while table[i, j]:
@@ -146,7 +171,7 @@ def _rate(editor: Editor, meant: Array, typed: Array, span: Array, left: bool, r
     return (made + DOUBT * broader) / (max(chances, made) + DOUBT)
 
 
-@kernel
+@kernel_step
 def _name_edit(editor: Editor, meant: Array, typed: Array, span: Array, left: bool, right: bool) -> None:
     editor.token[0].hash = editor.token[0].end = 0
     _append(editor, meant[span[0] - left : span[0]], OPEN)
@@ -155,7 +180,7 @@ def _name_edit(editor: Editor, meant: Array, typed: Array, span: Array, left: bo
     _append(editor, meant[span[1] : span[1] + right], 0)
 
 
-@kernel
+@kernel_step
 def _name_letters(editor: Editor, letters: Array) -> None:
     editor.token[0].hash = editor.token[0].end = 0
     _append(editor, letters[:0], OPEN)

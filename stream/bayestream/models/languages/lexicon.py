@@ -18,7 +18,7 @@ PREFIX_BYTES = 3
 # A word's forms: its prefix, its shape, and its shape with each suffix.
 FORMS = 2 + SUFFIX_CHARACTERS
 # A word seen this often speaks for itself.
-COMMON = 30.0
+COMMON = 10.0
 # How many observations the broader estimate is worth at each step toward the word itself.
 FORM_DOUBT, PREFIX_DOUBT, FOLDED_DOUBT, WORD_DOUBT = 6.0, 15.0, 1.0, 0.7
 CAPITAL, INNER_CAPITAL, DIGIT, HYPHEN, SYMBOL, LETTER, PER_WIDE_CHARACTER = (1 << bit for bit in range(7))
@@ -57,7 +57,7 @@ class WordTable(CountTable):
         return Lexicon(words, folded, forms, np.empty(FORMS, np.uint64))
 
 
-@kernel
+@kernel_step
 def guess_tags(lexicon: Lexicon, words: Words, at: int, chances: Array) -> None:
     """Fills in P(tag | word), up to a constant."""
     cells = cells_of(lexicon.words, words.exact.items[at].hash)
@@ -74,7 +74,7 @@ def learn_word(lexicon: Lexicon, words: Words, at: int, tag: int, record: int) -
     _follow(lexicon, words, at, tag, before, after)
 
 
-@kernel
+@kernel_step
 def _guess_by_form(lexicon: Lexicon, words: Words, at: int, chances: Array) -> None:
     forms, hashes = lexicon.forms, lexicon.form_hashes[: _hash_forms(words, at, lexicon.form_hashes)]
     everything = forms.totals.sum()
@@ -90,7 +90,7 @@ def _guess_by_form(lexicon: Lexicon, words: Words, at: int, chances: Array) -> N
         chances[cell.column] *= 1 + cell.count * everything / (PREFIX_DOUBT * forms.totals[cell.column])
 
 
-@kernel
+@kernel_step
 def _refine(chances: Array, cells: Array, doubt: float) -> None:
     """(n + doubt * the broader estimate) / (the total + doubt)."""
     # The largest stands in for the sum, whose rounding would depend on the order of the columns.
@@ -118,7 +118,7 @@ def _follow_moves(lexicon: Lexicon, words: Words, moves: Array) -> None:
         _follow(lexicon, words, at, np.int64(move.column), move.before, move.after)  # type: ignore[arg-type]
 
 
-@kernel
+@kernel_step
 def _hash_forms(words: Words, at: int, hashes: Array) -> int:
     """Returns how many forms the word has."""
     exact, folded = words.exact.items[at], words.folded.items[at]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream.features.tokens import extend_hash, mix
-from bayestream.jit import Array, kernel
+from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.languages.edits import read_word
 from bayestream.models.sparse import ROWS, Sparse, text_of_row
 
@@ -16,6 +16,8 @@ PREFIX = 7
 KEYS = 1 + PREFIX * (PREFIX + 1) // 2
 # Entry number n belongs to row n // KEYS.
 LINK = np.dtype([("check", "u4"), ("next", "i4")])
+# Enough to rule out most words without reading them: their length, and a bit for each letter that they have.
+OUTLINE = np.dtype([("letters", "u4"), ("length", "u2"), ("is_found", "?")], align=True)
 
 
 class Index(NamedTuple):
@@ -23,24 +25,26 @@ class Index(NamedTuple):
 
     heads: Array
     links: Array
+    outlines: Array
     # How many rows are in it.
     size: Array
     keys: Array
     found: Array
-    is_found: Array
 
     @classmethod
     def for_rows(cls, rows: int) -> "Index":
         heads, links = np.full(8 << rows.bit_length(), -1, np.int32), np.empty(rows * KEYS, LINK)
-        scratch = np.empty(KEYS, np.uint64), np.empty(rows, np.int32), np.zeros(rows, bool)
-        return cls(heads, links, np.zeros(1, np.int64), *scratch)
+        scratch = np.empty(KEYS, np.uint64), np.empty(rows, np.int32)
+        return cls(heads, links, np.zeros(rows, OUTLINE), np.zeros(1, np.int64), *scratch)
 
 
 @kernel
 def catch_up(index: Index, words: Sparse, codes: Array) -> None:
     """Adds the rows that the table has gained."""
     for row in range(index.size[0], words.sizes[ROWS]):
-        for number in range(_make_keys(codes[: read_word(text_of_row(words, row), codes)], index.keys)):
+        word = codes[: read_word(text_of_row(words, row), codes)]
+        index.outlines[row].letters, index.outlines[row].length = _letters_of(word), len(word)
+        for number in range(_make_keys(word, index.keys)):
             key, link = index.keys[number], index.links[row * KEYS + number]
             slot = key & np.uint64(len(index.heads) - 1)
             link.check, link.next = key >> np.uint64(32), index.heads[slot]
@@ -49,19 +53,39 @@ def catch_up(index: Index, words: Sparse, codes: Array) -> None:
 
 
 @kernel
-def find_near(index: Index, word: Array) -> int:
-    """Lists their rows in `found`, and returns how many. Some may have been pruned since."""
-    size = 0
+def find_near(index: Index, word: Array, most: int) -> int:
+    """Lists in `found` the rows that may be within `most` edits, and returns how many. Some may be empty."""
+    size, letters = 0, _letters_of(word)
     for key in index.keys[: _make_keys(word, index.keys)]:
         entry = index.heads[key & np.uint64(len(index.heads) - 1)]
         while entry >= 0:
             row = entry // KEYS
-            if index.links[entry].check == key >> np.uint64(32) and not index.is_found[row]:
-                index.found[size], index.is_found[row] = row, True
-                size += 1
+            outline = index.outlines[row]
+            if index.links[entry].check == key >> np.uint64(32) and not outline.is_found:
+                gained = _bits_in(outline.letters & ~letters) + max(len(word) - outline.length, 0)
+                lost = _bits_in(letters & ~outline.letters) + max(outline.length - len(word), 0)
+                if max(gained, lost) <= most:
+                    index.found[size], outline.is_found = row, True
+                    size += 1
             entry = index.links[entry].next
     for row in index.found[:size]:
-        index.is_found[row] = False
+        index.outlines[row].is_found = False
+    return size
+
+
+@kernel_step
+def _letters_of(word: Array) -> int:
+    letters = 0
+    for code in word[1:-1]:
+        letters |= 1 << (code & 31)
+    return letters
+
+
+@kernel_step
+def _bits_in(bits: int) -> int:
+    size = 0
+    while bits:
+        bits, size = bits & (bits - 1), size + 1
     return size
 
 

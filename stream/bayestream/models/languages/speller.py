@@ -89,8 +89,7 @@ class Speller(LanguageKind[Batch]):
         if words.rows is not self._indexed_rows:
             self._indexed_rows, self._index = words.rows, Index.for_rows(len(words.rows))
         editor = Editor.over(*(opened(table, cells, cells * NAME_BYTES) for table in (self.edits, self.chances)))
-        tables = correcting.Tables(words, self._index, editor, *np.empty((2, WORD_CHARACTERS + 2), np.int64))
-        correcting.walk(tables, batch.spellings, plan, start, stop)
+        correcting.walk(correcting.Tables.of(words, self._index, editor), batch.spellings, plan, start, stop)
 
     def columns(self, batch: Batch, start: int, stop: int) -> dict[str, Column]:
         spellings, top = batch.spellings, self.config.output.top or correcting.CANDIDATES

@@ -15,16 +15,17 @@ from bayestream.models.languages import vocabulary
 from bayestream.models.languages.base import Plan
 from bayestream.models.languages.counting import count_pair, derive, derived_table
 from bayestream.models.languages.vocabulary import ALONE, FIRST, FIRST_MIDDLE, GAP, LONGEST_WORD, MIDDLE_MIDDLE, Letters
-from bayestream.models.scoped import scoped_hash
 from bayestream.models.sparse import SEPARATOR, VOCABULARY, Sparse, cells_of, count, count_in, text_of_row
 
 DISCOUNT = 0.85
 NOVELTY = 0.7
 LONGEST_NEW_WORD = 8
+# Paths keep plain probabilities, which spares a logarithm for each word, and are scaled up by this when they get small.
+RESCALING = 1e30
 # The columns of what is derived from the pairs, for each word.
 FOLLOWED, FOLLOWERS, LEADERS = range(3)
-# A word that ends at some position, with the best path through it. Only a known word has `followed`.
-EDGE = np.dtype([*TOKEN.descr, *((name, "f8") for name in ("score", "followed", "spare")), ("came_from", "i8")])
+# A known word, with the best path through it. `spare` is the probability that it leaves to new followers.
+EDGE = np.dtype([("hash", "u8"), ("score", "f8"), ("followed", "f8"), ("spare", "f8"), ("came_from", "i8")])
 # The best path to a position, for a next word that never followed its last one, and the lengths of known last words.
 NODE = np.dtype([("score", "f8"), ("length", "i8"), ("known", "i8")])
 
@@ -109,22 +110,36 @@ def _split(tables: Tables, text: Array, scratch: Scratch) -> float:
     units, nodes = scratch.letters.units, scratch.nodes
     size = vocabulary.read_units(text, scratch.letters, np.int64(0))  # type: ignore[arg-type]
     vocabulary.weigh_characters(tables.spelling, units[:size], scratch.chances, scratch.is_joined)
-    for end in range(1, size + 1):
-        nodes[end].score, nodes[end].known = -np.inf, 0
+    for end in range(size + 1):
+        nodes[end].score, nodes[end].known = end == 0, 0
+    rescalings = 0
     for start in range(size):
+        while 0 < nodes[start].score < 1 / RESCALING:
+            _rescale(scratch, start, min(start + LONGEST_WORD, size))
+            rescalings += 1
         _add_words_from(tables, scratch, start, size)
     end, length = size, nodes[size].length
     while end:
-        scratch.ends[units[end - length].source] = units[end].source
-        end, length = end - length, scratch.edges[end, length].came_from
-    return float(nodes[size].score)
+        start, is_known = end - length, nodes[end].known >> length & 1
+        scratch.ends[units[start].source] = units[end].source
+        end, length = start, scratch.edges[end, length].came_from if is_known else nodes[start].length
+    return float(np.log(nodes[size].score) - rescalings * np.log(RESCALING))
 
 
-@kernel
+@kernel_step
+def _rescale(scratch: Scratch, first: int, last: int) -> None:
+    for end in range(first, last + 1):
+        scratch.nodes[end].score *= RESCALING
+        for length in range(LONGEST_WORD + 1):
+            if scratch.nodes[end].known >> length & 1:
+                scratch.edges[end, length].score *= RESCALING
+
+
+@kernel_step
 def _add_words_from(tables: Tables, scratch: Scratch, start: int, size: int) -> None:
     units, chances, origin = scratch.letters.units, scratch.chances, scratch.nodes[start]
     novelty = NOVELTY * tables.words.sizes[VOCABULARY]
-    everything = tables.company.totals[LEADERS] + novelty
+    share = 1 / (tables.company.totals[LEADERS] + novelty)
     hash_, may_be_known, opening = np.uint64(0), True, chances[start, FIRST]
     for length in range(1, min(LONGEST_WORD, size - start) + 1):
         at, spelled = start + length - 1, chances[start, ALONE]
@@ -134,20 +149,19 @@ def _add_words_from(tables: Tables, scratch: Scratch, start: int, size: int) -> 
                 break
             step = FIRST_MIDDLE if length == 2 else MIDDLE_MIDDLE
             spelled, opening = opening * chances[at, step + 1], opening * chances[at, step]
-        hash_ = hash_ * POWERS[units[at].end - units[at].start] + units[at].hash
-        edge, node = scratch.edges[at + 1, length], scratch.nodes[at + 1]
-        company = cells_of(tables.company, hash_) if may_be_known else tables.company.cells[:0]
-        leaders = max(count_in(company, LEADERS), 1.0) - DISCOUNT if len(company) else 0.0
-        chance = (leaders + novelty * spelled) / everything
-        score = edge.score = origin.score + np.log(chance)
-        edge.came_from = origin.length
-        if len(company):
-            edge.hash, edge.start, edge.end = hash_, units[start].start, units[at].end
-            _try_pairs(tables.pairs, scratch, start, length, chance)
-            score, edge.followed = edge.score, count_in(company, FOLLOWED)
-            if edge.followed:
-                edge.spare = DISCOUNT * count_in(company, FOLLOWERS) / edge.followed
-                score, node.known = score + np.log(edge.spare), node.known | 1 << length
+        chance, node = novelty * spelled * share, scratch.nodes[at + 1]
+        score = origin.score * chance
+        if may_be_known:
+            hash_ = hash_ * POWERS[units[at].end - units[at].start] + units[at].hash
+            company = cells_of(tables.company, hash_)
+            if len(company):
+                chance += (max(count_in(company, LEADERS), 1.0) - DISCOUNT) * share
+                edge, followed = scratch.edges[at + 1, length], count_in(company, FOLLOWED)
+                edge.hash, edge.score, edge.came_from = hash_, origin.score * chance, origin.length
+                edge.followed = followed
+                edge.spare = DISCOUNT * count_in(company, FOLLOWERS) / followed if followed else 1.0
+                _try_pairs(tables.pairs, scratch, start, length, chance)
+                score, node.known = edge.score * edge.spare, node.known | 1 << length
         if score > node.score:
             node.score, node.length = score, length
 
@@ -155,12 +169,14 @@ def _add_words_from(tables: Tables, scratch: Scratch, start: int, size: int) -> 
 @kernel_step
 def _try_pairs(pairs: Sparse, scratch: Scratch, start: int, length: int, chance: float) -> None:
     edge, known, earlier_length = scratch.edges[start + length, length], scratch.nodes[start].known, 0
+    units = scratch.letters.units
+    shift = POWERS[units[start + length - 1].end - units[start].start]
     while known:
         known, earlier_length = known >> 1, earlier_length + 1
         if known & 1 and scratch.edges[start, earlier_length].score > edge.score:
             earlier = scratch.edges[start, earlier_length]
-            for cell in cells_of(pairs, scoped_hash(earlier, edge)):
-                score = earlier.score + np.log((cell.count - DISCOUNT) / earlier.followed + earlier.spare * chance)
+            for cell in cells_of(pairs, extend_hash(earlier.hash, SEPARATOR) * shift + edge.hash):
+                score = earlier.score * ((cell.count - DISCOUNT) / earlier.followed + earlier.spare * chance)
                 if score > edge.score:
                     edge.score, edge.came_from = score, earlier_length
 

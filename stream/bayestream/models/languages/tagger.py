@@ -17,7 +17,7 @@ from bayestream.models.languages import tagging
 from bayestream.models.languages.base import LanguageKind, Plan, bounds_of, by_record, read_words, require_evidence
 from bayestream.models.languages.counting import opened
 from bayestream.models.languages.lexicon import Words, WordTable
-from bayestream.models.languages.trellis import CANDIDATES, Trellis
+from bayestream.models.languages.trellis import Trellis
 from bayestream.models.tables import ClassTally
 from bayestream.records import Records
 from bayestream.values import describe
@@ -99,7 +99,7 @@ class Tagger(LanguageKind[Batch]):
             tags,
             self.labels.alphabetical,
         )
-        scratch = tagging.Scratch(self._trellis, np.empty(len(self.labels)), *np.empty((2, CANDIDATES, CANDIDATES)))
+        scratch = tagging.Scratch.for_tags(self._trellis, len(self.labels))
         tagging.walk(tables, sentences, plan, scratch, start, stop)
 
     def settle(self, batch: Batch, plan: Plan, start: int, stop: int) -> None:

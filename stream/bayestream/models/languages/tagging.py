@@ -11,17 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream.features.tokens import Tokens
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.jit import Array, fill, kernel, kernel_step
 from bayestream.models.languages.base import Plan
 from bayestream.models.languages.counting import count_pair
 from bayestream.models.languages.lexicon import Lexicon, Words, guess_tags, learn_word
-from bayestream.models.languages.trellis import CANDIDATES, LEAD, Trellis, decode
+from bayestream.models.languages.trellis import CANDIDATES, LEAD, Trellis, advance, finish
 from bayestream.models.posteriors import LEAST_PROBABILITY
 from bayestream.models.scoped import scoped_hash
 from bayestream.models.sparse import Sparse, cells_of, count, count_in, sum_of
 
 # A tag this much less likely than the word's likeliest is not a candidate.
-BEAM = 2e-3
+BEAM = 5e-3
+# A pair of tags with less than this share of the probability so far is followed no further.
+PATH_BEAM = 1e-3
 # Witten-Bell smoothing: the broader estimate is worth this many observations for each different tag seen.
 TRANSITION_DOUBT, NEIGHBOUR_DOUBT = 4.0, 6.0
 
@@ -52,6 +54,14 @@ class Scratch(NamedTuple):
     # For the word at hand: P(tag | tag before) and the rest of the weight, by [candidate before, candidate].
     bigrams: Array
     factors: Array
+    # P(tag | tag before) by column, and which of its rows nothing was learned since.
+    all_bigrams: Array
+    is_current: Array
+
+    @classmethod
+    def for_tags(cls, trellis: Trellis, tags: int) -> "Scratch":
+        bigrams, factors = np.empty((2, CANDIDATES, CANDIDATES))
+        return cls(trellis, np.empty(tags), bigrams, factors, np.empty((tags + 1, tags)), np.zeros(tags + 1, bool))
 
 
 @kernel
@@ -71,6 +81,7 @@ def walk(tables: Tables, sentences: Sentences, plan: Plan, scratch: Scratch, sta
                 marks.loss -= np.log(max(chance, LEAST_PROBABILITY))
         if plan.is_learned[record]:
             _learn(tables, sentences, first, last, record)
+            fill(scratch.is_current, False)
 
 
 @kernel
@@ -83,7 +94,8 @@ def _tag(tables: Tables, sentences: Sentences, scratch: Scratch, first: int, las
         trellis.sizes[position] = _choose(scratch.chances, tables.alphabetical, trellis.candidates[position])
         _weigh_pairs(tables, sentences.words.folded, at, scratch, position, everything)
         _weigh_triples(tables, scratch, position)
-    decode(trellis, last - first + LEAD)
+        advance(trellis, position)
+    finish(trellis, last - first + LEAD)
     for at in range(first, last):
         position = at - first + LEAD
         sentences.predicted[at] = trellis.candidates[position, trellis.path[position]]
@@ -107,16 +119,16 @@ def _choose(chances: Array, alphabetical: Array, chosen: Array) -> int:
     return size
 
 
-@kernel
+@kernel_step
 def _weigh_pairs(tables: Tables, words: Tokens, at: int, scratch: Scratch, position: int, everything: float) -> None:
     trellis, tags, totals = scratch.trellis, tables.tags.items, tables.lexicon.words.totals
     earlier = trellis.candidates[position - 1, : trellis.sizes[position - 1]]
     own = trellis.candidates[position, : trellis.sizes[position]]
     for b, previous in enumerate(earlier):
-        cells = cells_of(tables.transitions, tags[previous].hash)
-        seen = sum_of(cells)
+        if not scratch.is_current[previous]:
+            _cache_bigrams(tables, scratch, previous, everything)
         for c, tag in enumerate(own):
-            scratch.bigrams[b, c] = _smoothed(cells, seen, tag, totals[tag] / everything, TRANSITION_DOUBT)
+            scratch.bigrams[b, c] = scratch.all_bigrams[previous, tag]
             scratch.factors[b, c] = scratch.chances[tag] / scratch.chances[own[0]] * everything / totals[tag]
     # With one choice on each side, every path has the same factor.
     if position == LEAD or len(earlier) * len(own) == 1:
@@ -135,11 +147,25 @@ def _weigh_pairs(tables: Tables, words: Tokens, at: int, scratch: Scratch, posit
             scratch.factors[b, c] *= _smoothed(cells, seen, previous, usual, NEIGHBOUR_DOUBT) / usual
 
 
-@kernel
+@kernel_step
+def _cache_bigrams(tables: Tables, scratch: Scratch, previous: int, everything: float) -> None:
+    cells, totals = cells_of(tables.transitions, tables.tags.items[previous].hash), tables.lexicon.words.totals
+    seen, scratch.is_current[previous] = sum_of(cells), True
+    for tag in range(len(totals)):
+        scratch.all_bigrams[previous, tag] = _smoothed(cells, seen, tag, totals[tag] / everything, TRANSITION_DOUBT)
+
+
+@kernel_step
 def _weigh_triples(tables: Tables, scratch: Scratch, position: int) -> None:
     trellis, tags = scratch.trellis, tables.tags.items
+    if trellis.sizes[position - 2] * trellis.sizes[position - 1] * trellis.sizes[position] == 1:
+        trellis.weights[position, 0, 0, 0] = 1.0
+        return
     for a in range(trellis.sizes[position - 2]):
         for b in range(trellis.sizes[position - 1]):
+            if trellis.forward[position - 1, a, b] < PATH_BEAM:
+                fill(trellis.weights[position, a, b], 0.0)
+                continue
             history = scoped_hash(tags[trellis.candidates[position - 2, a]], tags[trellis.candidates[position - 1, b]])
             cells = cells_of(tables.transitions, history)
             seen = sum_of(cells)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream.jit import Array, kernel
+from bayestream.jit import Array, kernel, kernel_step
 
 CANDIDATES = 6
 # Two positions of one candidate each come before the first word.
@@ -40,33 +40,33 @@ class Trellis(NamedTuple):
         )
 
 
+@kernel_step
+def advance(trellis: Trellis, i: int) -> None:
+    """Takes in the weights of position i. Its forward sums are scaled to add up to 1, so that none underflows."""
+    sizes, forward, best = trellis.sizes, trellis.forward, trellis.best
+    forward_sum = best_sum = 0.0
+    for b in range(sizes[i - 1]):
+        for c in range(sizes[i]):
+            total, most, origin = 0.0, 0.0, 0
+            for a in range(sizes[i - 2]):
+                weight = trellis.weights[i, a, b, c]
+                total += forward[i - 1, a, b] * weight
+                if best[i - 1, a, b] * weight > most:
+                    most, origin = best[i - 1, a, b] * weight, a
+            forward[i, b, c], best[i, b, c], trellis.came_from[i, b, c] = total, most, origin
+            forward_sum, best_sum = forward_sum + total, best_sum + most
+    forward_scale, best_scale = 1 / forward_sum, 1 / best_sum
+    for b in range(sizes[i - 1]):
+        for c in range(sizes[i]):
+            forward[i, b, c] *= forward_scale
+            best[i, b, c] *= best_scale
+
+
 @kernel
-def decode(trellis: Trellis, end: int) -> None:
+def finish(trellis: Trellis, end: int) -> None:
     """Fills in `path` and `marginals` from LEAD up to `end`."""
-    _go_forward(trellis, end)
     _trace_back(trellis, end)
     _go_backward(trellis, end)
-
-
-@kernel
-def _go_forward(trellis: Trellis, end: int) -> None:
-    """Each position is scaled by the sums of the one before, which keeps long sentences from underflow."""
-    sizes, forward, best = trellis.sizes, trellis.forward, trellis.best
-    forward_scale = best_scale = 1.0
-    for i in range(LEAD, end):
-        forward_sum = best_sum = 0.0
-        for b in range(sizes[i - 1]):
-            for c in range(sizes[i]):
-                total, most, origin = 0.0, 0.0, 0
-                for a in range(sizes[i - 2]):
-                    weight = trellis.weights[i, a, b, c]
-                    total += forward[i - 1, a, b] * weight
-                    if best[i - 1, a, b] * weight > most:
-                        most, origin = best[i - 1, a, b] * weight, a
-                forward[i, b, c], best[i, b, c] = total * forward_scale, most * best_scale
-                trellis.came_from[i, b, c] = origin
-                forward_sum, best_sum = forward_sum + forward[i, b, c], best_sum + best[i, b, c]
-        forward_scale, best_scale = 1 / forward_sum, 1 / best_sum
 
 
 @kernel

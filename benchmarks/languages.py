@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import data
 import msgspec
 
+import data
 from bayestream.config_file import load_config
 from bayestream.engine import Engine
 from bayestream.evaluation import batches
@@ -99,7 +99,9 @@ def tagging() -> None:
         "NLTK TnT": theirs(lambda record: [tag for _, tag in peer.tag(record["words"])], training, test),
     }
     truths = [tag for record in test for tag in record["label"]]
-    report(results, "accuracy", lambda said: share_right((t for own in said for t in own), truths), len(truths), "words")
+    report(
+        results, "accuracy", lambda said: share_right((t for own in said for t in own), truths), len(truths), "words"
+    )
 
 
 def spans(sentences: Iterable[list[str]]) -> set[tuple[int, int]]:
@@ -134,7 +136,9 @@ def spelling() -> None:
             peer.create_dictionary_entry(row["word"], int(row["count"]))
     results = {
         "speller": ours("speller", training, test),
-        "symspellpy": theirs(lambda r: peer.lookup(r["word"], Verbosity.TOP, include_unknown=True)[0].term, training, test),
+        "symspellpy": theirs(
+            lambda r: peer.lookup(r["word"], Verbosity.TOP, include_unknown=True)[0].term, training, test
+        ),
     }
     report(results, "accuracy", lambda said: share_right(said, (r["label"] for r in test)), len(test), "words")
 

@@ -2,16 +2,16 @@ import math
 import random
 from collections import Counter
 
-import language_tools as tools
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from language_tools import counts, engine_of, predict, run
 
+import language_tools as tools
 from bayestream.config_file import load_config
 from bayestream.engine import Engine
 from bayestream.errors import ConfigError
 from bayestream.models.kind import Mode
+from language_tools import counts, engine_of, predict, run
 
 TEXTBOOK = {"train": "always", "weights": "fixed"}
 

@@ -1,13 +1,13 @@
 import random
 
-import language_tools as tools
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from language_tools import counts, engine_of, predict, run
 
+import language_tools as tools
 from bayestream.measures import f1_of
 from bayestream.models.languages.segmenter import TEXT_CHARACTERS
+from language_tools import counts, engine_of, predict, run
 
 
 def split(line):

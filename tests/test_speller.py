@@ -1,14 +1,14 @@
 import random
 
-import language_tools as tools
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from language_tools import counts, engine_of, predict, run
 
+import language_tools as tools
 from bayestream.models.languages import edits
 from bayestream.models.languages.edits import WORD_CHARACTERS
+from language_tools import counts, engine_of, predict, run
 
 GOOD = {"word": "speling", "label": "spelling"}
 
@@ -127,7 +127,11 @@ def test_bad_records(bad, reason):
 
 
 def test_reads_counts_text_and_corrections(tmp_path):
-    files = {"a.csv": "word,count\nhouse,5\n", "b.txt": "A garden.\n", "c.csv": "typed,meant\nhous,house\ngardn,garden\n"}
+    files = {
+        "a.csv": "word,count\nhouse,5\n",
+        "b.txt": "A garden.\n",
+        "c.csv": "typed,meant\nhous,house\ngardn,garden\n",
+    }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     report = tools.held_out("speller", [tmp_path / "a.csv", tmp_path / "b.txt"], tmp_path / "c.csv")

@@ -1,16 +1,16 @@
 import itertools
 import random
 
-import language_tools as tools
 import numpy as np
 import pytest
-from language_tools import counts, engine_of, predict, run
 
+import language_tools as tools
 from bayestream.config_file import load_config
 from bayestream.errors import ConfigError
 from bayestream.models.kind import Mode
 from bayestream.models.languages.tagger import SENTENCE_WORDS
 from bayestream.models.languages.trellis import LEAD, Trellis, advance, finish
+from language_tools import counts, engine_of, predict, run
 
 
 def sentence(line):

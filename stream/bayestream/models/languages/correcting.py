@@ -7,14 +7,24 @@ import numpy as np
 from bayestream.features.tokens import Tokens
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.languages.base import Plan
-from bayestream.models.languages.edits import MOST_EDITS, PLACES, WORD_CHARACTERS, Editor, align, learn_edits, least_edits, log_chance, mark_places, read_word
+from bayestream.models.languages.edits import (
+    MOST_EDITS,
+    PLACES,
+    WORD_CHARACTERS,
+    Editor,
+    align,
+    learn_edits,
+    least_edits,
+    log_chance,
+    mark_places,
+    read_word,
+)
 from bayestream.models.languages.near_words import Index, catch_up, find_near
 from bayestream.models.posteriors import LEAST_PROBABILITY, softmax
 from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, count, text_of_row
 
 CANDIDATES = 20
-# A candidate may need this many more edits than the nearest word.
-FURTHER_EDITS = 1
+LONG_WORD = 8
 # Rare words are misspelled more often than common ones, so frequency counts for less than in full.
 FREQUENCY_POWER = 0.7
 
@@ -89,8 +99,10 @@ def _correct(tables: Tables, batch: Spellings, record: int) -> None:
         meant = tables.meant_codes[: read_word(text_of_row(words, row), tables.meant_codes)]
         tables.distances[at] = least_edits(meant, typed, tables.places) if words.rows[row].size else most + 1
         nearest = min(nearest, tables.distances[at])
+    # A third edit seldom wins, except in a long word or where nothing is nearer.
+    furthest = min(most, nearest + 1 if nearest == 1 or len(typed) - 2 >= LONG_WORD else nearest)
     for at, row in enumerate(found):
-        if tables.distances[at] <= min(nearest + FURTHER_EDITS, most):
+        if tables.distances[at] <= furthest:
             meant = tables.meant_codes[: read_word(text_of_row(words, row), tables.meant_codes)]
             edits = align(tables.editor, meant, typed, most)
             if edits > 0:

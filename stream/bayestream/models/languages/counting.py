@@ -1,17 +1,33 @@
 """Small steps over count tables that the language kernels share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream.features.tokens import no_values
-from bayestream.jit import Array, kernel
+from bayestream.jit import Array, kernel, kernel_view
 from bayestream.models.counts import CountTable
 from bayestream.models.scoped import scoped_hash
 from bayestream.models.sparse import Sparse, intern, intern_unnamed, journal, update
 from bayestream.models.tables import Labels
 
 NOTHING = no_values(0)
+
+
+class Search(NamedTuple):
+    """Hashes to look up together by `find_all`, which is much quicker than one by one, and where their cells are."""
+
+    keys: Array
+    spans: Array
+
+    @classmethod
+    def of_length(cls, keys: int) -> "Search":
+        return cls(np.empty(keys, [("hash", "u8")]), np.empty((keys, 2), np.int32))
+
+
+@kernel_view
+def found_cells(table: Sparse, search: Search, key: int) -> Array:
+    return table.cells[np.uint32(search.spans[key, 0]) : np.uint32(search.spans[key, 1])]
 
 
 def opened(table: CountTable, cells: int, text_bytes: int) -> Sparse:

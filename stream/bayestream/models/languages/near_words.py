@@ -29,12 +29,13 @@ class Index(NamedTuple):
     # How many rows are in it.
     size: Array
     keys: Array
+    cursors: Array
     found: Array
 
     @classmethod
     def for_rows(cls, rows: int) -> "Index":
         heads, links = np.full(8 << rows.bit_length(), -1, np.int32), np.empty(rows * KEYS, LINK)
-        scratch = np.empty(KEYS, np.uint64), np.empty(rows, np.int32)
+        scratch = np.empty(KEYS, np.uint64), np.empty(KEYS, np.int32), np.empty(rows + 1, np.int32)
         return cls(heads, links, np.zeros(rows, OUTLINE), np.zeros(1, np.int64), *scratch)
 
 
@@ -55,19 +56,25 @@ def catch_up(index: Index, words: Sparse, codes: Array) -> None:
 @kernel
 def find_near(index: Index, word: Array, most: int) -> int:
     """Lists in `found` the rows that may be within `most` edits, and returns how many. Some may be empty."""
-    size, letters = 0, _letters_of(word)
-    for key in index.keys[: _make_keys(word, index.keys)]:
-        entry = index.heads[key & np.uint64(len(index.heads) - 1)]
-        while entry >= 0:
-            row = entry // KEYS
-            outline = index.outlines[row]
-            if index.links[entry].check == key >> np.uint64(32) and not outline.is_found:
-                gained = _bits_in(outline.letters & ~letters) + max(len(word) - outline.length, 0)
-                lost = _bits_in(letters & ~outline.letters) + max(outline.length - len(word), 0)
-                if max(gained, lost) <= most:
-                    index.found[size], outline.is_found = row, True
-                    size += 1
-            entry = index.links[entry].next
+    keys, cursors, size = index.keys[: _make_keys(word, index.keys)], index.cursors, 0
+    for chain, key in enumerate(keys):
+        cursors[chain] = index.heads[key & np.uint64(len(index.heads) - 1)]
+    # A step along each chain in turn lets the processor overlap their cache misses.
+    letters, chains = _letters_of(word), len(keys)
+    while chains:
+        unfinished = 0
+        for chain in range(chains):
+            entry, key = cursors[chain], keys[chain]
+            if entry >= 0:
+                link, row = index.links[np.uint32(entry)], np.uint32(entry) // np.uint32(KEYS)
+                outline, longer = index.outlines[row], index.outlines[row].length - len(word)
+                gained = _bits_in(outline.letters & ~letters) + max(-longer, 0)
+                lost = _bits_in(letters & ~outline.letters) + max(longer, 0)
+                is_new = (link.check == key >> np.uint64(32)) & (max(gained, lost) <= most) & (not outline.is_found)
+                index.found[size], outline.is_found = row, outline.is_found | is_new
+                cursors[unfinished], keys[unfinished] = link.next, key
+                size, unfinished = size + is_new, unfinished + 1
+        chains = unfinished
     for row in index.found[:size]:
         index.outlines[row].is_found = False
     return size
@@ -83,10 +90,10 @@ def _letters_of(word: Array) -> int:
 
 @kernel_step
 def _bits_in(bits: int) -> int:
-    size = 0
-    while bits:
-        bits, size = bits & (bits - 1), size + 1
-    return size
+    """Of 32, counted without a branch."""
+    bits -= bits >> 1 & 0x55555555
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333)
+    return ((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The segmenter's kernels: the most probable split under a Kneser-Ney word bigram model.
 
-    P(word | word before) = (n - d + d * different followers * P(word)) / all that followed
-    P(word) = (different words before it + NOVELTY * vocabulary * P(its spelling)) / the sum of those
+P(word | word before) = (n - d + d * different followers * P(word)) / all that followed
+P(word) = (different words before it + NOVELTY * vocabulary * P(its spelling)) / the sum of those
 """
 
 from typing import NamedTuple
@@ -13,9 +13,9 @@ from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.counts import CountTable, one_column
 from bayestream.models.languages import vocabulary
 from bayestream.models.languages.base import Plan
-from bayestream.models.languages.counting import count_pair, derive, derived_table
+from bayestream.models.languages.counting import Search, count_pair, derive, derived_table, found_cells
 from bayestream.models.languages.vocabulary import ALONE, FIRST, FIRST_MIDDLE, GAP, LONGEST_WORD, MIDDLE_MIDDLE, Letters
-from bayestream.models.sparse import SEPARATOR, VOCABULARY, Sparse, cells_of, count, count_in, text_of_row
+from bayestream.models.sparse import SEPARATOR, VOCABULARY, Sparse, cells_of, count, count_in, find_all, text_of_row
 
 DISCOUNT = 0.85
 NOVELTY = 0.7
@@ -62,6 +62,9 @@ class Scratch(NamedTuple):
     letters: Letters
     chances: Array
     is_joined: Array
+    search: Search
+    # For each unit: the first key of the words that start with it.
+    first_keys: Array
     # [where the word ends, its length]
     edges: Array
     nodes: Array
@@ -76,6 +79,8 @@ class Scratch(NamedTuple):
             vocabulary.letters_for(characters),
             np.empty((size, vocabulary.SPELLING_COLUMNS)),
             np.empty(size, bool),
+            Search.of_length(size * LONGEST_WORD),
+            np.empty(size, np.int64),
             np.zeros((size, LONGEST_WORD + 1), EDGE),
             np.zeros(size, NODE),
             np.zeros(4 * size, np.int64),
@@ -109,7 +114,8 @@ def _split(tables: Tables, text: Array, scratch: Scratch) -> float:
     """Fills in `ends`, and returns the log probability of that split."""
     units, nodes = scratch.letters.units, scratch.nodes
     size = vocabulary.read_units(text, scratch.letters, np.int64(0))  # type: ignore[arg-type]
-    vocabulary.weigh_characters(tables.spelling, units[:size], scratch.chances, scratch.is_joined)
+    vocabulary.weigh_characters(tables.spelling, units[:size], scratch.search, scratch.chances, scratch.is_joined)
+    _look_up_words(tables.company, scratch, size)
     for end in range(size + 1):
         nodes[end].score, nodes[end].known = end == 0, 0
     rescalings = 0
@@ -126,6 +132,21 @@ def _split(tables: Tables, text: Array, scratch: Scratch) -> float:
     return float(np.log(nodes[size].score) - rescalings * np.log(RESCALING))
 
 
+@kernel
+def _look_up_words(company: Sparse, scratch: Scratch, size: int) -> None:
+    """Every run of units that could be a known word."""
+    units, keys = scratch.letters.units, 0
+    for start in range(size):
+        hash_, scratch.first_keys[start] = np.uint64(0), keys
+        for at in range(start, min(start + LONGEST_WORD, size)):
+            if at > start and not scratch.is_joined[at]:
+                break
+            hash_ = hash_ * POWERS[units[at].end - units[at].start] + units[at].hash
+            scratch.search.keys[keys].hash = hash_
+            keys += 1
+    find_all(company, scratch.search.keys[:keys], scratch.search.spans)
+
+
 @kernel_step
 def _rescale(scratch: Scratch, first: int, last: int) -> None:
     for end in range(first, last + 1):
@@ -140,7 +161,7 @@ def _add_words_from(tables: Tables, scratch: Scratch, start: int, size: int) -> 
     units, chances, origin = scratch.letters.units, scratch.chances, scratch.nodes[start]
     novelty = NOVELTY * tables.words.sizes[VOCABULARY]
     share = 1 / (tables.company.totals[LEADERS] + novelty)
-    hash_, may_be_known, opening = np.uint64(0), True, chances[start, FIRST]
+    may_be_known, opening = True, chances[start, FIRST]
     for length in range(1, min(LONGEST_WORD, size - start) + 1):
         at, spelled = start + length - 1, chances[start, ALONE]
         if length > 1:
@@ -152,8 +173,8 @@ def _add_words_from(tables: Tables, scratch: Scratch, start: int, size: int) -> 
         chance, node = novelty * spelled * share, scratch.nodes[at + 1]
         score = origin.score * chance
         if may_be_known:
-            hash_ = hash_ * POWERS[units[at].end - units[at].start] + units[at].hash
-            company = cells_of(tables.company, hash_)
+            key = scratch.first_keys[start] + length - 1
+            hash_, company = scratch.search.keys[key].hash, found_cells(tables.company, scratch.search, key)
             if len(company):
                 chance += (max(count_in(company, LEADERS), 1.0) - DISCOUNT) * share
                 edge, followed = scratch.edges[at + 1, length], count_in(company, FOLLOWED)

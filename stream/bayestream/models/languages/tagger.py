@@ -39,7 +39,8 @@ class Tagger(LanguageKind[Batch]):
         self.classes = ClassTally("classes", self.labels, fades=False)
         self.words = WordTable("counts:words", self.labels, config.limits.cells)
         self.transitions, self.before, self.after = (
-            CountTable(f"counts:{name}", self.labels, config.limits.cells) for name in ("transitions", "before", "after")
+            CountTable(f"counts:{name}", self.labels, config.limits.cells)
+            for name in ("transitions", "before", "after")
         )
         self.keep(self.classes, self.words, self.transitions, self.before, self.after)
         self._trellis = Trellis.of_length(SENTENCE_WORDS)

@@ -170,7 +170,9 @@ def _weigh_triples(tables: Tables, scratch: Scratch, position: int) -> None:
             cells = cells_of(tables.transitions, history)
             seen = sum_of(cells)
             for c in range(trellis.sizes[position]):
-                chance = _smoothed(cells, seen, trellis.candidates[position, c], scratch.bigrams[b, c], TRANSITION_DOUBT)
+                chance = _smoothed(
+                    cells, seen, trellis.candidates[position, c], scratch.bigrams[b, c], TRANSITION_DOUBT
+                )
                 trellis.weights[position, a, b, c] = chance * scratch.factors[b, c]
 
 

@@ -12,8 +12,8 @@ from bayestream.features.text import read_character, write_character
 from bayestream.features.tokens import TOKEN
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.counts import CountTable, one_column
-from bayestream.models.languages.counting import derive, derived_table
-from bayestream.models.sparse import SEPARATOR, Sparse, cells_of, text_of_row
+from bayestream.models.languages.counting import Search, derive, derived_table, found_cells
+from bayestream.models.sparse import SEPARATOR, Sparse, find_all, text_of_row
 
 # A unit is a character, or a run of digits, letters or spaces. It is a token, with where it began in the source.
 UNIT = np.dtype([*TOKEN.descr, ("code", "i8"), ("source", "i8")])
@@ -116,28 +116,33 @@ def _follow_moves(words: Sparse, spelling: Sparse, table: Array, moves: Array) -
 
 
 @kernel
-def weigh_characters(spelling: Sparse, units: Array, chances: Array, is_joined: Array) -> None:
+def weigh_characters(spelling: Sparse, units: Array, search: Search, chances: Array, is_joined: Array) -> None:
     """Fills in, for each unit, the probability that a word starts with it (ALONE, FIRST) or steps to it.
 
     `is_joined` says whether any known word has the unit after the one before it.
     """
+    for at, unit in enumerate(units):
+        search.keys[2 * at].hash = _key(-1, unit.code)
+        search.keys[2 * at + 1].hash = _key(units[max(at - 1, 0)].code, unit.code)
+    find_all(spelling, search.keys[: 2 * len(units)], search.spans)
     totals, firsts, middles = spelling.totals, 0.0, 0.0
+    per_word = 1 / (totals[ALONE] + totals[FIRST] + 2 * PSEUDO_COUNT * CHARACTERS)
+    # The row after the last holds what turns a character's count in a place into the weight of a step to it.
+    per_count = chances[len(units)]
+    for step in range(FIRST_MIDDLE, SPELLING_COLUMNS):
+        share = (totals[step] + 1) / (totals[FIRST if step < MIDDLE_MIDDLE else MIDDLE] + 2)
+        per_count[step] = STEP_DOUBT * share / (totals[MIDDLE + step % 2] + PSEUDO_COUNT * CHARACTERS)
     for at in range(len(units)):
         own = chances[at]
         for column in range(SPELLING_COLUMNS):
             own[column] = 0.0
-        for cell in cells_of(spelling, _key(-1, units[at].code)):
-            own[cell.column] = cell.count
-        steps = cells_of(spelling, _key(units[max(at - 1, 0)].code, units[at].code))
-        for cell in steps:
-            own[cell.column] = cell.count
-        is_joined[at] = len(steps) > 0
+        for key in range(2 * at, 2 * at + 2):
+            for cell in found_cells(spelling, search, key):
+                own[np.uint64(cell.column)] = cell.count
+        is_joined[at] = len(found_cells(spelling, search, 2 * at + 1)) > 0
         for step in range(FIRST_MIDDLE, SPELLING_COLUMNS):
-            origin, seen = (FIRST, firsts) if step < MIDDLE_MIDDLE else (MIDDLE, middles)
-            place = MIDDLE + step % 2
-            broader = (own[place] + PSEUDO_COUNT) * (totals[step] + 1)
-            broader /= (totals[place] + PSEUDO_COUNT * CHARACTERS) * (totals[origin] + 2)
-            own[step] = (own[step] + STEP_DOUBT * broader) / (seen + STEP_DOUBT)
+            broader = (own[MIDDLE + step % 2] + PSEUDO_COUNT) * per_count[step]
+            own[step] = (own[step] + broader) / ((firsts if step < MIDDLE_MIDDLE else middles) + STEP_DOUBT)
         firsts, middles = own[FIRST], own[MIDDLE]
         for place in range(ALONE, MIDDLE):
-            own[place] = (own[place] + PSEUDO_COUNT) / (totals[ALONE] + totals[FIRST] + 2 * PSEUDO_COUNT * CHARACTERS)
+            own[place] = (own[place] + PSEUDO_COUNT) * per_word

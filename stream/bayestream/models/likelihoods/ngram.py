@@ -1,7 +1,7 @@
 """A language model for each class, so that the order of the words is evidence.
 
-    P(word) = (n + alpha) / (the class's total + alpha * vocabulary)
-    P(word | history) = (n + back_off * P(word | the history less its first word)) / (the history's total + back_off)
+P(word) = (n + alpha) / (the class's total + alpha * vocabulary)
+P(word | history) = (n + back_off * P(word | the history less its first word)) / (the history's total + back_off)
 """
 
 import unicodedata

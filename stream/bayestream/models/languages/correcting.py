@@ -25,6 +25,8 @@ from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, count, text_o
 
 CANDIDATES = 20
 LONG_WORD = 8
+# A further word is scored in full only if, by its bare edits, it is within this many nats of the best nearer one.
+CONTEXT_WORTH = 5.0
 # Rare words are misspelled more often than common ones, so frequency counts for less than in full.
 FREQUENCY_POWER = 0.7
 
@@ -101,14 +103,24 @@ def _correct(tables: Tables, batch: Spellings, record: int) -> None:
         nearest = min(nearest, tables.distances[at])
     # A third edit seldom wins, except in a long word or where nothing is nearer.
     furthest = min(most, nearest + 1 if nearest == 1 or len(typed) - 2 >= LONG_WORD else nearest)
-    for at, row in enumerate(found):
-        if tables.distances[at] <= furthest:
-            meant = tables.meant_codes[: read_word(text_of_row(words, row), tables.meant_codes)]
-            edits = align(tables.editor, meant, typed, most)
-            if edits > 0:
-                prior = FREQUENCY_POWER * np.log(words.cells[words.rows[row].first].count)
-                size = _rank(words, rows, scores, size, row, prior + log_chance(tables.editor, meant, typed, edits))
+    for distance in range(nearest, furthest + 1):
+        bar = scores[0] - CONTEXT_WORTH if size else -np.inf
+        for at, row in enumerate(found):
+            if tables.distances[at] == distance:
+                score = _score(tables, row, typed, most, bar)
+                size = _rank(words, rows, scores, size, row, score) if score > -np.inf else size
     softmax(scores[:size])
+
+
+@kernel_step
+def _score(tables: Tables, row: int, typed: Array, most: int, bar: float) -> float:
+    """Minus infinity for a word whose rough score is under the bar."""
+    words, editor = tables.words, tables.editor
+    meant = tables.meant_codes[: read_word(text_of_row(words, row), tables.meant_codes)]
+    edits, prior = align(editor, meant, typed, most), FREQUENCY_POWER * np.log(words.cells[words.rows[row].first].count)
+    if edits < 0 or (bar > -np.inf and prior + log_chance(editor, meant, typed, edits, False) < bar):
+        return -np.inf
+    return float(prior + log_chance(editor, meant, typed, edits, True))
 
 
 @kernel_step

@@ -135,13 +135,16 @@ def _trace_edits(editor: Editor, meant: Array, typed: Array) -> None:
 
 
 @kernel
-def log_chance(editor: Editor, meant: Array, typed: Array, edits: int) -> float:
-    """Of the edits that `align` has just found."""
+def log_chance(editor: Editor, meant: Array, typed: Array, edits: int, by_neighbours: bool) -> float:
+    """Of the edits that `align` has just found. Leaving out their neighbours gives a quick, rough figure."""
     total = 0.0
     for number in range(edits):
         span = editor.spans[number]
         blind = BLIND_LETTER_CHANCE if span[3] - span[2] == 1 else BLIND_CHANCE
         bare = _rate(editor, meant, typed, span, False, False, blind)
+        if not by_neighbours:
+            total += np.log(bare) - EDIT_PENALTY
+            continue
         left = _rate(editor, meant, typed, span, True, False, bare)
         right = _rate(editor, meant, typed, span, False, True, bare)
         total += np.log(_rate(editor, meant, typed, span, True, True, (left + right) / 2)) - EDIT_PENALTY

@@ -15,7 +15,7 @@ from bayestream.models.languages import vocabulary
 from bayestream.models.languages.base import Plan
 from bayestream.models.languages.counting import Search, count_pair, derive, derived_table, found_cells
 from bayestream.models.languages.vocabulary import ALONE, FIRST, FIRST_MIDDLE, GAP, LONGEST_WORD, MIDDLE_MIDDLE, Letters
-from bayestream.models.sparse import SEPARATOR, VOCABULARY, Sparse, cells_of, count, count_in, find_all, text_of_row
+from bayestream.models.sparse import SEPARATOR, VOCABULARY, Sparse, count, count_in, find_all, text_of_row
 
 DISCOUNT = 0.85
 NOVELTY = 0.7
@@ -25,7 +25,12 @@ RESCALING = 1e30
 # The columns of what is derived from the pairs, for each word.
 FOLLOWED, FOLLOWERS, LEADERS = range(3)
 # A known word, with the best path through it. `spare` is the probability that it leaves to new followers.
-EDGE = np.dtype([("hash", "u8"), ("score", "f8"), ("followed", "f8"), ("spare", "f8"), ("came_from", "i8")])
+EDGE = np.dtype(
+    {
+        "names": ["hash", "score", "leaders", "followed", "spare", "came_from", "first_pair"],
+        "formats": ["u8", *["f8"] * 4, "i4", "i4"],
+    }
+)
 # The best path to a position, for a next word that never followed its last one, and the lengths of known last words.
 NODE = np.dtype([("score", "f8"), ("length", "i8"), ("known", "i8")])
 
@@ -63,9 +68,9 @@ class Scratch(NamedTuple):
     chances: Array
     is_joined: Array
     search: Search
-    # For each unit: the first key of the words that start with it.
-    first_keys: Array
-    # [where the word ends, its length]
+    # The end and length of each word that is looked up.
+    places: Array
+    # [the word's length, where it ends]
     edges: Array
     nodes: Array
     # For each byte of the text: where the predicted word that starts there ends, or else 0.
@@ -79,9 +84,9 @@ class Scratch(NamedTuple):
             vocabulary.letters_for(characters),
             np.empty((size, vocabulary.SPELLING_COLUMNS)),
             np.empty(size, bool),
-            Search.of_length(size * LONGEST_WORD),
-            np.empty(size, np.int64),
-            np.zeros((size, LONGEST_WORD + 1), EDGE),
+            Search.of_length(size * LONGEST_WORD**2),
+            np.empty((size * LONGEST_WORD, 2), np.int64),
+            np.zeros((LONGEST_WORD + 1, size), EDGE),
             np.zeros(size, NODE),
             np.zeros(4 * size, np.int64),
             np.zeros(2, TOKEN),
@@ -115,9 +120,10 @@ def _split(tables: Tables, text: Array, scratch: Scratch) -> float:
     units, nodes = scratch.letters.units, scratch.nodes
     size = vocabulary.read_units(text, scratch.letters, np.int64(0))  # type: ignore[arg-type]
     vocabulary.weigh_characters(tables.spelling, units[:size], scratch.search, scratch.chances, scratch.is_joined)
-    _look_up_words(tables.company, scratch, size)
     for end in range(size + 1):
         nodes[end].score, nodes[end].known = end == 0, 0
+    _look_up_words(tables.company, scratch, size)
+    _look_up_pairs(tables.pairs, scratch, size)
     rescalings = 0
     for start in range(size):
         while 0 < nodes[start].score < 1 / RESCALING:
@@ -128,23 +134,58 @@ def _split(tables: Tables, text: Array, scratch: Scratch) -> float:
     while end:
         start, is_known = end - length, nodes[end].known >> length & 1
         scratch.ends[units[start].source] = units[end].source
-        end, length = start, scratch.edges[end, length].came_from if is_known else nodes[start].length
+        end, length = start, scratch.edges[length, end].came_from if is_known else nodes[start].length
     return float(np.log(nodes[size].score) - rescalings * np.log(RESCALING))
 
 
 @kernel
 def _look_up_words(company: Sparse, scratch: Scratch, size: int) -> None:
-    """Every run of units that could be a known word."""
-    units, keys = scratch.letters.units, 0
+    """Makes an edge of each known word in the text."""
+    units, search, keys = scratch.letters.units, scratch.search, 0
     for start in range(size):
-        hash_, scratch.first_keys[start] = np.uint64(0), keys
+        hash_ = np.uint64(0)
         for at in range(start, min(start + LONGEST_WORD, size)):
             if at > start and not scratch.is_joined[at]:
                 break
             hash_ = hash_ * POWERS[units[at].end - units[at].start] + units[at].hash
-            scratch.search.keys[keys].hash = hash_
+            search.keys[keys].hash, scratch.places[keys, 0], scratch.places[keys, 1] = hash_, at + 1, at + 1 - start
             keys += 1
-    find_all(company, scratch.search.keys[:keys], scratch.search.spans)
+    find_all(company, search.keys[:keys], search.spans)
+    for key in range(keys):
+        cells, end, length = found_cells(company, search, key), scratch.places[key, 0], scratch.places[key, 1]
+        if len(cells):
+            edge, followed = scratch.edges[length, end], count_in(cells, FOLLOWED)
+            edge.hash, edge.score, edge.followed = search.keys[key].hash, 0.0, followed
+            edge.leaders = max(count_in(cells, LEADERS), 1.0) - DISCOUNT
+            edge.spare = DISCOUNT * count_in(cells, FOLLOWERS) / followed if followed else 1.0
+            scratch.nodes[end].known |= 1 << length
+
+
+@kernel
+def _look_up_pairs(pairs: Sparse, scratch: Scratch, size: int) -> None:
+    """Each known word after each known word that ends where it starts, the shorter of those first."""
+    units, search, keys = scratch.letters.units, scratch.search, 0
+    for end in range(1, size + 1):
+        own = scratch.nodes[end].known
+        while own:
+            length, own = _shortest(own)
+            edge, before = scratch.edges[length, end], scratch.nodes[end - length].known
+            edge.first_pair, shift = keys, POWERS[units[end - 1].end - units[end - length].start]
+            while before:
+                earlier_length, before = _shortest(before)
+                earlier = scratch.edges[earlier_length, end - length]
+                search.keys[keys].hash = extend_hash(earlier.hash, SEPARATOR) * shift + edge.hash
+                keys += 1
+    find_all(pairs, search.keys[:keys], search.spans)
+
+
+@kernel_step
+def _shortest(lengths: int) -> tuple[int, int]:
+    """Takes the lowest out of a set of bits."""
+    length = 1
+    while not lengths >> length & 1:
+        length += 1
+    return length, lengths & (lengths - 1)
 
 
 @kernel_step
@@ -153,7 +194,7 @@ def _rescale(scratch: Scratch, first: int, last: int) -> None:
         scratch.nodes[end].score *= RESCALING
         for length in range(LONGEST_WORD + 1):
             if scratch.nodes[end].known >> length & 1:
-                scratch.edges[end, length].score *= RESCALING
+                scratch.edges[length, end].score *= RESCALING
 
 
 @kernel_step
@@ -172,34 +213,28 @@ def _add_words_from(tables: Tables, scratch: Scratch, start: int, size: int) -> 
             spelled, opening = opening * chances[at, step + 1], opening * chances[at, step]
         chance, node = novelty * spelled * share, scratch.nodes[at + 1]
         score = origin.score * chance
-        if may_be_known:
-            key = scratch.first_keys[start] + length - 1
-            hash_, company = scratch.search.keys[key].hash, found_cells(tables.company, scratch.search, key)
-            if len(company):
-                chance += (max(count_in(company, LEADERS), 1.0) - DISCOUNT) * share
-                edge, followed = scratch.edges[at + 1, length], count_in(company, FOLLOWED)
-                edge.hash, edge.score, edge.came_from = hash_, origin.score * chance, origin.length
-                edge.followed = followed
-                edge.spare = DISCOUNT * count_in(company, FOLLOWERS) / followed if followed else 1.0
-                _try_pairs(tables.pairs, scratch, start, length, chance)
-                score, node.known = edge.score * edge.spare, node.known | 1 << length
+        if node.known >> length & 1:
+            edge = scratch.edges[length, at + 1]
+            chance += edge.leaders * share
+            edge.score, edge.came_from = origin.score * chance, origin.length
+            _try_pairs(tables.pairs, scratch, start, length, chance)
+            score = edge.score * edge.spare
         if score > node.score:
             node.score, node.length = score, length
 
 
 @kernel_step
 def _try_pairs(pairs: Sparse, scratch: Scratch, start: int, length: int, chance: float) -> None:
-    edge, known, earlier_length = scratch.edges[start + length, length], scratch.nodes[start].known, 0
-    units = scratch.letters.units
-    shift = POWERS[units[start + length - 1].end - units[start].start]
-    while known:
-        known, earlier_length = known >> 1, earlier_length + 1
-        if known & 1 and scratch.edges[start, earlier_length].score > edge.score:
-            earlier = scratch.edges[start, earlier_length]
-            for cell in cells_of(pairs, extend_hash(earlier.hash, SEPARATOR) * shift + edge.hash):
-                score = earlier.score * ((cell.count - DISCOUNT) / earlier.followed + earlier.spare * chance)
-                if score > edge.score:
-                    edge.score, edge.came_from = score, earlier_length
+    edge, before = scratch.edges[length, start + length], scratch.nodes[start].known
+    key = edge.first_pair
+    while before:
+        earlier_length, before = _shortest(before)
+        for cell in found_cells(pairs, scratch.search, key):
+            earlier = scratch.edges[earlier_length, start]
+            score = earlier.score * ((cell.count - DISCOUNT) / earlier.followed + earlier.spare * chance)
+            if score > edge.score:
+                edge.score, edge.came_from = score, earlier_length
+        key += 1
 
 
 @kernel

@@ -6,18 +6,18 @@ from pathlib import Path
 from subprocess import DEVNULL, run
 from tempfile import TemporaryDirectory
 
-import data
 import msgspec
 import pandas as pd
-from harness import BAYESTREAM
 from river import feature_extraction, naive_bayes
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.naive_bayes import MultinomialNB
 
+import data
 from bayestream import Model
 from bayestream.config_file import load_config
 from bayestream.evaluation import Evaluation
 from bayestream.outgoing import Outgoing
+from harness import BAYESTREAM
 
 TEXTBOOK = {"name": "timed", "learning": {"train": "always", "weights": "fixed"}}
 
@@ -63,10 +63,18 @@ def models():
     mails = data.mail("spamassassin.tar.xz")
     texts = [mail.value.decode("latin-1").partition("\n\n")[2][:3000] for mail in mails]
     labels = list(map(data.label_of, mails))
-    config = TEXTBOOK | {"input": {"format": "text"}, "fields": {"text": {"likelihood": "multinomial", "min_length": 2}}}
+    config = TEXTBOOK | {
+        "input": {"format": "text"},
+        "fields": {"text": {"likelihood": "multinomial", "min_length": 2}},
+    }
     pairs = list(zip(texts, labels, strict=True))[:1500]
-    one_at_a_time("mail", lambda: Model(config), lambda: feature_extraction.BagOfWords() | naive_bayes.MultinomialNB(), pairs)
-    pairs = [({row["PdDistrict"]: 1, row["DayOfWeek"]: 1, row["Dates"][11:13]: 1}, row["Category"]) for row in data.crime_rows(1500)]
+    one_at_a_time(
+        "mail", lambda: Model(config), lambda: feature_extraction.BagOfWords() | naive_bayes.MultinomialNB(), pairs
+    )
+    pairs = [
+        ({row["PdDistrict"]: 1, row["DayOfWeek"]: 1, row["Dates"][11:13]: 1}, row["Category"])
+        for row in data.crime_rows(1500)
+    ]
     one_at_a_time("crime", lambda: Model(likelihood="multinomial"), naive_bayes.MultinomialNB, pairs)
     iris = pd.read_csv(data.path("iris.csv")).sample(1500, replace=True, random_state=0)
     pairs = [(row, row.pop("species")) for row in iris.to_dict("records")]
@@ -79,7 +87,9 @@ def models():
 
     def theirs():
         vectoriser = HashingVectorizer(alternate_sign=False, norm=None, n_features=2**18)
-        MultinomialNB().partial_fit(vectoriser.transform(texts), labels, ["ham", "spam"]).predict_proba(vectoriser.transform(texts))
+        MultinomialNB().partial_fit(vectoriser.transform(texts), labels, ["ham", "spam"]).predict_proba(
+            vectoriser.transform(texts)
+        )
 
     print(f"Model by data frame, mail: {seconds(theirs) / seconds(ours):.2f} times scikit-learn's speed")
 
@@ -98,6 +108,12 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         formats(Path(scratch))
     models()
-    print("µs a text:", ", ".join(f"{name} {growth(name):.1f}" for name in ("multinomial", "complement", "bernoulli", "ngram")))
+    print(
+        "µs a text:",
+        ", ".join(f"{name} {growth(name):.1f}" for name in ("multinomial", "complement", "bernoulli", "ngram")),
+    )
     tenfold = {"records": 200_000, "vocabulary": 100_000, "classes": 40}
-    print("multinomial with ten times the", ", ".join(f"{name} {growth(**{name: size}):.1f}" for name, size in tenfold.items()))
+    print(
+        "multinomial with ten times the",
+        ", ".join(f"{name} {growth(**{name: size}):.1f}" for name, size in tenfold.items()),
+    )

@@ -36,7 +36,8 @@ def vowpal_wabbit_crime():
         names[number] = row["Category"]
         example = model.parse(
             f"{number + 1} | d{row['PdDistrict']} w{at.weekday()} h{at.hour} m{at.minute} t{at.hour}_{at.minute} "
-            f"y{at.year} a{address.replace(' ', '_')} c{'/' in address} f{x // 0.002}_{y // 0.002} g{x // 0.008}_{y // 0.008}"
+            f"y{at.year} a{address.replace(' ', '_')} c{'/' in address} "
+            f"f{x // 0.002}_{y // 0.002} g{x // 0.008}_{y // 0.008}"
         )
         model.learn(example)
         top = sorted(zip(example.get_scalars(), names, strict=True), reverse=True)[:5]

@@ -10,12 +10,10 @@ from subprocess import DEVNULL, Popen, run
 from threading import Thread
 from urllib.request import urlopen
 
-import data
 import msgspec
 from confluent_kafka import Consumer, Producer, TopicPartition
-from harness import BAYESTREAM, bench, cpu_seconds, peak_megabytes
-from throughput import time_bayestream
 
+import data
 from bayestream import Client
 from bayestream.config_file import shipped_config
 from bayestream.live import LiveModel
@@ -23,6 +21,8 @@ from bayestream.outgoing import Outgoing
 from bayestream.store.connection import Connection
 from bayestream.store.model_store import ModelStore
 from bayestream_workers.local.servers import free_port
+from harness import BAYESTREAM, bench, cpu_seconds, peak_megabytes
+from throughput import time_bayestream
 
 PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
 TOKENS = '[fields.text]\nlikelihood = "multinomial"\ntrain = "always"\n'
@@ -35,13 +35,18 @@ def timed(action):
 
 
 def command(on, *arguments):
-    return timed(lambda: run([*BAYESTREAM, *map(str, arguments), *on.flags], check=True, stdout=DEVNULL, stderr=DEVNULL))
+    return timed(
+        lambda: run([*BAYESTREAM, *map(str, arguments), *on.flags], check=True, stdout=DEVNULL, stderr=DEVNULL)
+    )
 
 
 def delays(on, source, output, values, warm=2000):
     """Milliseconds from `produce` to a read_committed reader, at 1,000 records a second."""
     quick = {"bootstrap.servers": on.servers.kafka, "socket.nagle.disable": True, "log_level": 0}
-    producer, consumer = Producer({**quick, "linger.ms": 0}), Consumer({**quick, "group.id": output, "fetch.wait.max.ms": 100})
+    producer, consumer = (
+        Producer({**quick, "linger.ms": 0}),
+        Consumer({**quick, "group.id": output, "fetch.wait.max.ms": 100}),
+    )
     consumer.assign([TopicPartition(output, 0, 0)])
     sent, taken = [], []
 
@@ -73,14 +78,21 @@ def latency(on):
         idle = (cpu_seconds(workers) - idle) / 5
         with Client(path, servers=on.servers) as client:
             asking = median(timed(lambda: client.ask({"PdDistrict": "MISSION"})) for _ in range(50))
-    print("latency, median and 99th percentile: {:.1f} and {:.1f} ms; with no model {:.1f} and {:.1f}".format(*ours, *theirs))
+    print(
+        "latency, median and 99th percentile: {:.1f} and {:.1f} ms; with no model {:.1f} and {:.1f}".format(
+            *ours, *theirs
+        )
+    )
     print(f"idle worker: {idle:.1%} of a core. Client.ask: {1000 * asking:.0f} ms")
 
 
 def two_workers(on):
     messages = data.crime(500_000)
     one, two = (time_bayestream(on, "crime", on.topic(messages, n), len(messages), 50_000, workers=n) for n in (1, 2))
-    print(f"CPU a record: one worker {one['cpu']:.1f} µs, two {two['cpu']:.1f} µs. Redis: {one['redis']:.1f}, {two['redis']:.1f}")
+    print(
+        f"CPU a record: one worker {one['cpu']:.1f} µs, two {two['cpu']:.1f} µs. "
+        f"Redis: {one['redis']:.1f}, {two['redis']:.1f}"
+    )
 
 
 def late_labels(on, labels=40_000):
@@ -92,15 +104,23 @@ def late_labels(on, labels=40_000):
         size = sum(map(on.redis.memory_usage, on.redis.scan_iter(f"*{name}*ledger:*"))) / len(rows)
         chosen = random.Random(0).sample(range(len(rows)), labels)
         began = time.perf_counter()
-        on.topic([Outgoing(msgspec.json.encode({"id": at, "label": rows[at]["Category"]})) for at in chosen], name=f"{name}.labels")
+        on.topic(
+            [Outgoing(msgspec.json.encode({"id": at, "label": rows[at]["Category"]})) for at in chosen],
+            name=f"{name}.labels",
+        )
         on.wait(lambda: on.metric(name, "late_labels") >= labels)
-    print(f"late labels in random order: {labels / (time.perf_counter() - began):,.0f} a second. Ledger: {size:.0f} bytes a record")
+    print(
+        f"late labels in random order: {labels / (time.perf_counter() - began):,.0f} a second. "
+        f"Ledger: {size:.0f} bytes a record"
+    )
 
 
 def unique_tokens(records, each=200):
     numbers = count()
     for record in range(records):
-        yield Outgoing(msgspec.json.encode({"text": " ".join(map("t{:x}".format, islice(numbers, each))), "label": record % 2}))
+        yield Outgoing(
+            msgspec.json.encode({"text": " ".join(map("t{:x}".format, islice(numbers, each))), "label": record % 2})
+        )
 
 
 def large_model(on):
@@ -112,7 +132,10 @@ def large_model(on):
             on.wait(lambda records=records: on.learned(name) >= records)
             keys = on.redis.scan_iter(f"*{name}*")
             redis = sum(on.redis.memory_usage(key) or 0 for key in keys) / 2**20
-            print(f"{records // 5000} million new tokens: worker {peak_megabytes(worker):.0f} MB at peak, Redis {redis:.0f} MB")
+            print(
+                f"{records // 5000} million new tokens: worker {peak_megabytes(worker):.0f} MB at peak, "
+                f"Redis {redis:.0f} MB"
+            )
     (on.folder / "record.json").write_text('{"text": "t1 t2"}')
     doors = {
         "state": [path],
@@ -125,7 +148,10 @@ def large_model(on):
     print(f"loading {on.cells(name):,} tokens: {loading:.1f} s")
     with Popen([*BAYESTREAM, "dashboard", "--port", str(port := free_port()), *on.flags], stderr=DEVNULL) as dashboard:
         time.sleep(2)
-        pages = [timed(lambda: urlopen(f"http://127.0.0.1:{port}/api/models/{name}").read()) + (time.sleep(0.1) or 0) for _ in range(50)]
+        pages = [
+            timed(lambda: urlopen(f"http://127.0.0.1:{port}/api/models/{name}").read()) + (time.sleep(0.1) or 0)
+            for _ in range(50)
+        ]
         dashboard.terminate()
     print(f"dashboard, from cold: median {1000 * median(pages):.0f} ms, slowest {1000 * max(pages):.0f} ms")
     calls = sorted(entry["duration"] / 1000 for entry in on.redis.slowlog_get(1000)) or [0]
@@ -159,7 +185,9 @@ def tenants(on, count=10_000, each=20):
 
 def send(on):
     (on.folder / "crime.jsonl").write_bytes(b"\n".join(message.value for message in data.crime(100_000)))
-    print(f"send: {100_000 / command(on, 'send', on.model('crime')[1], on.folder / 'crime.jsonl'):,.0f} reports a second")
+    print(
+        f"send: {100_000 / command(on, 'send', on.model('crime')[1], on.folder / 'crime.jsonl'):,.0f} reports a second"
+    )
 
 
 if __name__ == "__main__":

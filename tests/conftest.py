@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from service import Service
 
 from bayestream import limits
 from bayestream.servers import Servers
 from bayestream_workers.local.fetch import KAFKA_VERSION
 from bayestream_workers.local.servers import HOST, free_port, local_servers
+from service import Service
 
 # The first call of a kernel compiles it, so no deadline can hold.
 settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=60, database=None)

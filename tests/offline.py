@@ -4,13 +4,13 @@ import json
 from collections import defaultdict
 
 import msgspec
-from service import merged
 
 from bayestream.changes import Change
 from bayestream.config_file import load_config
 from bayestream.engine import Engine
 from bayestream.formats import Messages
 from bayestream.models.kind import Mode
+from service import merged
 
 TEXTBOOK = {"train": "always", "weights": "fixed"}
 

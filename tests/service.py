@@ -192,13 +192,22 @@ class Service:
     def hash(self, name):
         return {cell.decode(): float(value) for cell, value in self.redis.hgetall(self.key(name)).items()}
 
-    def keys(self, pattern="*"):
+    def tables(self, pattern="*"):
         return sorted(
             key.decode().removeprefix(self.key("")) for key in self.redis.scan_iter(self.key(pattern), count=5000)
         )
 
+    def snapshot(self):
+        """Of an idle model. Workers go on reporting their status, so that is left out."""
+        return {key: self.redis.dump(self.key(key)) for key in self.tables() if key != "workers"}
+
+    def go_back_to(self, snapshot):
+        self.redis.delete(*map(self.key, self.tables()))
+        for key, dumped in snapshot.items():
+            self.redis.restore(self.key(key), 0, dumped)
+
     def counts(self):
-        return {name: self.hash(name) for name in ["classes", *self.keys("counts:*")]}
+        return {name: self.hash(name) for name in ["classes", *self.tables("counts:*")]}
 
     def metric(self, name):
         return self.hash("metrics").get(name, 0)

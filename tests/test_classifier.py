@@ -5,11 +5,11 @@ import random
 from itertools import islice
 
 import pytest
-from offline import Stream, merged, textbook
 
 from bayestream import limits
 from bayestream.models.kind import Mode
 from bayestream_workers.demo import streams
+from offline import Stream, merged, textbook
 
 FIELDS = {
     "multinomial": {"column": "text", "likelihood": "multinomial", "ngrams": 2, "tfidf": True},
@@ -197,7 +197,9 @@ def test_scale_and_shift_change_nothing(a, change):
 
 def test_spellings_of_a_label_are_one_class():
     stream = Stream(textbook({"x": {"likelihood": "categorical"}}))
-    stream.feed([{"x": 1, "label": label} for label in (1, "1", 1.0, " 1 ", "Théft", "THE\u0301FT", True, "true", "", None)])
+    stream.feed(
+        [{"x": 1, "label": label} for label in (1, "1", 1.0, " 1 ", "Théft", "THE\u0301FT", True, "true", "", None)]
+    )
     assert stream.tables()["classes"] == {"1": 4, "Théft": 2, "true": 2}
 
 

@@ -9,12 +9,12 @@ from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
 import pytest
-from offline import textbook
 from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
-from service import BAYESTREAM, bayestream, wait_for
 
 from bayestream_workers.local.servers import HOST, Redis, free_port
+from offline import textbook
+from service import BAYESTREAM, bayestream, wait_for
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x">\x1b[2J[bold]%{y}'
 TOKEN = "a-token-of-some-length"

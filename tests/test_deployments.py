@@ -19,11 +19,11 @@ from kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
-from offline import textbook
-from service import wait_for
 
 from bayestream.servers import Servers
 from bayestream_workers.local.servers import HOST, Kafka, Redis, free_port
+from offline import textbook
+from service import wait_for
 
 SECRET = "s3cret-passw0rd"
 COLOURS = textbook({"colour": {"likelihood": "categorical"}})
@@ -176,4 +176,4 @@ def test_an_evicting_redis_is_refused(service, servers, tmp_path):
         server = started(stack, Redis(tmp_path / "redis", free_port(), ["--maxmemory-policy", "allkeys-lru"]))
         model = service("urn", on=replace(servers, redis=f"redis://{HOST}:{server.port}"))
         assert "maxmemory-policy noeviction" in model.cli("run", code=1).stderr
-        assert model.keys() == []
+        assert model.tables() == []

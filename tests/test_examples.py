@@ -2,16 +2,16 @@
 
 import csv
 import json
-import tomllib
 import tarfile
+import tomllib
 from pathlib import Path
 
 import pytest
 from PIL import Image
 from sklearn.datasets import load_iris
+
 from offline import Stream
 from service import bayestream
-
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

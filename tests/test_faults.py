@@ -1,13 +1,16 @@
 """The short form of the fault suite."""
 
 import random
+from collections import Counter
 from itertools import islice
 
 import pytest
+
 from faults.chaos import QUICK_FAULTS, RIGGED, SLOW_FAULTS, Chaos, breakable_servers
 from faults.checker import check
 from faults.workloads import Crime, Everything, Fading, Spam, Urn
-from service import wait_for
+from offline import Stream
+from service import kill_tree, wait_for
 
 pytestmark = pytest.mark.timeout(500)
 
@@ -64,3 +67,47 @@ def test_a_record_that_raises_is_rejected_alone(service):
     (reject,) = model.rejects()
     assert (reject["source"]["offset"], reject["reason"]) == (7, "internal error: ZeroDivisionError: division by zero")
     assert len(model.predictions()) == 19
+
+
+def language_records(chance):
+    words = ["".join(chance.choices("abcdefgh", k=chance.randint(3, 6))) for _ in range(300)]
+    han = ["".join(chance.choices("天地人山水火木金土日月", k=chance.randint(1, 3))) for _ in range(100)]
+    for _ in range(1500):
+        sentence, pieces, word = chance.choices(words, k=5), chance.choices(han, k=5), chance.choice(words)
+        yield {
+            "tagger": {"words": sentence, "label": [own[0].upper() for own in sentence]},
+            "segmenter": {"text": "".join(pieces), "label": pieces},
+            "speller": {"word": word[1:], "label": word},
+            "word-order": {"text": " ".join(sentence), "label": sentence[0][0]},
+        }
+
+
+def test_the_language_models_survive_a_kill_and_a_redis_that_went_back(service):
+    records = list(language_records(random.Random(0)))
+    models = {name: service(name) for name in records[0]}
+    first, *others = models.values()
+
+    def feed(start, stop):
+        for name, model in models.items():
+            model.produce(record[name] for record in records[start:stop])
+
+    feed(0, 500)
+    process = first.start(*(model.path for model in others))
+    wait_for(lambda: all(model.metric("records") == 500 for model in models.values()), 400)
+    snapshots = [model.snapshot() for model in models.values()]
+    feed(500, 1500)
+    wait_for(lambda: first.metric("records") > 500)
+    kill_tree(process)
+    for model, snapshot in zip(models.values(), snapshots, strict=True):
+        model.go_back_to(snapshot)
+    first.drain(*(model.path for model in others))
+
+    for name, model in models.items():
+        undisturbed = Stream(name)
+        expected = undisturbed.feed([record[name] for record in records])
+        assert [(own["id"], own["prediction"]) for own in model.predictions()] == [
+            (own["id"], own["prediction"]) for own in expected
+        ]
+        assert {table: cells for table, cells in model.counts().items() if cells} == undisturbed.tables()
+        assert model.state()["records"] == 1500
+    assert models["tagger"].hash("classes") == Counter(tag for record in records for tag in record["tagger"]["label"])

@@ -13,13 +13,13 @@ from itertools import islice
 
 import pandas as pd
 import pytest
-from offline import Stream, textbook
 
 from bayestream.config_file import load_config
 from bayestream.drafting import draft_config
 from bayestream.errors import BayestreamError
 from bayestream.files import FileReader, Options
 from bayestream_workers.demo import streams
+from offline import Stream, textbook
 
 CONFIG = textbook(
     {
@@ -62,7 +62,8 @@ VARIANTS = {
     "titled.csv": "Sightings, by size\n\n" + CLEAN + "\n,,,\n",
     "twice-headed.csv": CLEAN.replace(",a\n", ",a\nSeen At,size,place,label\n"),
     "headers.CSV": CLEAN.replace("Seen At,size,place,label", " seen_at , SIZE,Place ,Label").replace(",a\n", ", a \n"),
-    "european.csv": "sep=;\nSeen At;size;place;label\n02.03.2014 00:00;1.234,5;Café, north;a\n15.03.2014 13:05;-0,25;Quay;b\n",
+    "european.csv": "sep=;\nSeen At;size;place;label\n"
+    "02.03.2014 00:00;1.234,5;Café, north;a\n15.03.2014 13:05;-0,25;Quay;b\n",
     "american.csv": CLEAN.replace("2014-03-02 00:00:00", "03/02/2014 12:00:00 AM")
     .replace("2014-03-15 13:05:00", "03/15/2014 01:05:00 PM")
     .replace("1234.5", '"1,234.5"'),

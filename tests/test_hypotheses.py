@@ -1,4 +1,5 @@
 import pytest
+
 from offline import Stream
 
 TWELVE_DRAWS = ["red"] * 8 + ["green"] * 4

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from service import BAYESTREAM, bayestream
 
 from bayestream.config_file import shipped_configs
 from bayestream.servers import Servers
 from bayestream_workers.cli import EXAMPLES
 from bayestream_workers.local.servers import HOST, free_port
+from service import BAYESTREAM, bayestream
 
 ROOT = Path(__file__).parents[1]
 
@@ -61,7 +61,8 @@ def test_the_wheel_runs_the_demo_from_outside_the_checkout(tmp_path):
         if path.suffix in (".py", ".lua", ".toml", ".js", ".css", ".html") and path.name not in packed
     ]
 
-    environment = {**os.environ, "PYTHONPATH": str(site)}
+    # Unoptimised kernels compile sooner.
+    environment = {**os.environ, "PYTHONPATH": str(site), "NUMBA_OPT": "0"}
     where = [sys.executable, "-c", "import bayestream_configs as c, bayestream as b; print(c.__file__, b.__file__)"]
     assert subprocess.check_output(where, env=environment, cwd=tmp_path, text=True).count(str(site)) == 2
     shown = subprocess.check_output([*BAYESTREAM, "demo", "--seconds", "8"], env=environment, cwd=tmp_path, text=True)

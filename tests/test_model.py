@@ -4,13 +4,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from offline import textbook
 from river import checks, datasets, evaluate, feature_extraction, metrics, preprocessing
 from sklearn.datasets import load_wine
 from sklearn.naive_bayes import GaussianNB
 
 import bayestream.model
 from bayestream import Model
+from offline import textbook
 
 
 def test_it_passes_rivers_checks():

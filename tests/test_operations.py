@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from kafka import TopicPartition
 from kafka.structs import OffsetAndMetadata
-from service import wait_for
 
 from bayestream import Model
 from bayestream_workers.demo import streams
+from service import wait_for
 
 SAVED = Path(__file__).with_name("data")
 DRAWS = [{"ball": "red"}] * 3
@@ -27,9 +27,9 @@ def urn_with_three_draws(service):
 
 def refusal(model):
     """A stopped run must leave everything as it was."""
-    before = {key: model.redis.dump(model.key(key)) for key in model.keys() if key != "workers"}
+    before = model.snapshot()
     message = model.drain(code=1).stderr
-    assert {key: model.redis.dump(model.key(key)) for key in model.keys() if key != "workers"} == before
+    assert model.snapshot() == before
     return message
 
 
@@ -75,7 +75,7 @@ def test_a_model_of_many_keys_is_swapped_whole_and_a_bad_file_changes_nothing(se
     urn.produce({"ball": "red", "trial": number} for number in range(3000))
     urn.drain()
     urn.cli("export", backup)
-    keys, content = urn.keys("posterior:*"), backup.read_bytes()
+    keys, content = urn.tables("posterior:*"), backup.read_bytes()
     newer = gzip.compress(gzip.decompress(content).replace(b"format 1", b"format 2", 1))
     for damaged, complaint in (
         (content[:-5], "cut short"),
@@ -84,11 +84,11 @@ def test_a_model_of_many_keys_is_swapped_whole_and_a_bad_file_changes_nothing(se
     ):
         bad.write_bytes(damaged)
         assert complaint in urn.cli("import", bad, code=1).stderr
-    assert urn.keys("posterior:*") == keys
+    assert urn.tables("posterior:*") == keys
     urn.cli("reset", "--yes")
-    assert urn.keys() == ["meta", "offsets", "starts"]
+    assert urn.tables() == ["meta", "offsets", "starts"]
     urn.cli("import", backup)
-    assert (urn.keys("posterior:*"), urn.keys("staged*")) == (keys, [])
+    assert (urn.tables("posterior:*"), urn.tables("staged*")) == (keys, [])
     assert urn.hash("posterior:2999") == pytest.approx({"A": 0.7, "B": 0.3})
 
 
@@ -115,7 +115,7 @@ def test_a_wiped_or_foreign_or_newer_model(service):
     assert "belongs to another model" in refusal(urn)
     urn.redis.hset(urn.key("meta"), "format", 2)
     assert "Upgrade bayestream" in refusal(urn)
-    urn.redis.delete(*map(urn.key, urn.keys()))
+    urn.redis.delete(*map(urn.key, urn.tables()))
     assert f"bayestream reset {urn.path}" in refusal(urn)
     urn.cli("reset", "--relearn", "--yes")
     urn.drain()
@@ -166,5 +166,5 @@ def test_a_reset_still_scores_the_backlog_and_latest_skips_it(service):
         model.produce(DRAWS)
     urn.cli("reset", "--yes")
     urn.drain(late.path)
-    assert (len(urn.predictions()), urn.metric("records"), urn.keys("posterior:*")) == (6, 0, [])
+    assert (len(urn.predictions()), urn.metric("records"), urn.tables("posterior:*")) == (6, 0, [])
     assert (late.predictions(), late.hash("offsets")) == ([], {"0": 3})

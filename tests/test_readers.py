@@ -13,7 +13,6 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from offline import Stream, textbook
 
 from bayestream import limits
 from bayestream.config import Field
@@ -21,6 +20,7 @@ from bayestream.config_file import load_config, shipped_configs
 from bayestream.errors import ConfigError
 from bayestream.features.text import Tokeniser
 from bayestream.features.tokens import whole_values
+from offline import Stream, textbook
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12),
@@ -36,7 +36,9 @@ def tokens(text, named_lines=False, **settings):
 
 def test_bounds_checks():
     chosen = [sys.executable, "-m", "pytest", "-q", "-p", "no:xdist", __file__, "-k", "any_text or any_mail"]
-    done = subprocess.run(chosen, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"}, capture_output=True, text=True)
+    done = subprocess.run(
+        chosen, env={**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout[-3000:]
 
 
@@ -137,8 +139,8 @@ CHINESE = "来深圳一段时间了"
         (b"To: a\nContent-Transfer-Encoding: base64\n\n" + base64.encodebytes(b"a" * 90_000), "a" * 2000),
         (b"To: a\nContent-Transfer-Encoding: quoted-printable\n\nfr=\nee =3D", "free ="),
         (
-            b"Content-Type: text/html\n\n<style>%b</style><body>f<b>r</b>e<!-- -->e<p>&amp; <a href='http://x.example/y'>z</a>"
-            % (b"p{} " * 9000),
+            b"Content-Type: text/html\n\n<style>%b</style>"
+            b"<body>f<b>r</b>e<!-- -->e<p>&amp; <a href='http://x.example/y'>z</a>" % (b"p{} " * 9000),
             "free & z ://x.example/y",
         ),
         (
@@ -146,7 +148,8 @@ CHINESE = "来深圳一段时间了"
             "image/png a.png",
         ),
         (
-            b"Content-Type: multipart/alternative; boundary=b\n\n--b\n\ndecoy\n--b\nContent-Type: text/html\n\nshown\n--b--\n",
+            b"Content-Type: multipart/alternative; boundary=b\n\n"
+            b"--b\n\ndecoy\n--b\nContent-Type: text/html\n\nshown\n--b--\n",
             "shown",
         ),
     ],

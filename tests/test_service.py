@@ -9,13 +9,13 @@ from itertools import islice
 
 import pytest
 from kafka import TopicPartition
-from offline import textbook
-from service import bayestream, kill_tree, wait_for, workers_of
 
 from bayestream import Client, Model
 from bayestream.errors import RecordError
 from bayestream_workers.demo import streams
 from bayestream_workers.local.servers import free_port
+from offline import textbook
+from service import bayestream, kill_tree, wait_for, workers_of
 
 COLOURS = textbook(
     {"colour": {"likelihood": "categorical"}, "size": {"likelihood": "gaussian"}}, labels={"wait_seconds": 2}
@@ -184,19 +184,17 @@ def test_the_ledger_is_small_and_bounded(service):
     model.produce([{"id": "record-0", "label": "a"}, {"id": "record-15500", "label": "a"}], "labels")
     model.drain()
     assert (model.hash("classes"), len(model.rejects())) == ({"a": 1}, 1)
-    assert sum(model.redis.memory_usage(model.key(page)) for page in model.keys("ledger:*")) < 150 * 5000
+    assert sum(model.redis.memory_usage(model.key(page)) for page in model.tables("ledger:*")) < 150 * 5000
 
 
 def test_what_was_rejected_stays_rejected_in_a_replay(service):
     model = service(COLOURS, limits={"classes": 2})
     model.produce([{"colour": "red", "label": "a"}])
     model.drain()
-    snapshot = {key: model.redis.dump(model.key(key)) for key in model.keys()}
+    snapshot = model.snapshot()
     model.produce([{"colour": "red", "label": label} for label in "bca"])
     model.drain()
-    model.redis.delete(*map(model.key, model.keys()))
-    for key, dumped in snapshot.items():
-        model.redis.restore(model.key(key), 0, dumped)
+    model.go_back_to(snapshot)
     model.configure(limits={"classes": 9})
     model.drain()
     assert (model.hash("classes"), model.metric("rejected"), len(model.rejects())) == ({"a": 2, "b": 1}, 1, 1)

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from offline import Stream, textbook
 from river import naive_bayes as river_bayes
 from sklearn import naive_bayes
 from sklearn.feature_extraction.text import CountVectorizer
+
+from offline import Stream, textbook
 
 alphas = st.sampled_from([0.01, 0.5, 1.0, 3.0])
 

@@ -129,7 +129,7 @@ class Draft:
         if mean(bool(LOOKS_LIKE_DATE.search(text[:30])) for text in some) < MOSTLY:
             return []
         orders = {*map(date_order_of, present)} - {None}
-        settings, moments = Input(date_order=orders.pop() if len(orders) == 1 else None), []
+        settings, moments = Input(date_order=orders.pop() if len(orders) == 1 else None), list[Any]()
         if any(map(NUMERIC_DATE.match, some)):
             if not settings.date_order:
                 advice = 'Its dates are ambiguous. Set input.date_order to "day-first" or "month-first" to use it.'

@@ -51,6 +51,9 @@ class Model(base.Classifier):  # type: ignore[misc]
         # Labels as the caller spells them, by their names in the tables.
         self._originals: dict[str, Hashable] = {}
         self._engine: Engine | None = None
+        # The record that was scored last, and one that waits to be learned, with its label.
+        self._scored: Record | None = None
+        self._deferred: tuple[Record, Any] | None = None
         if config is not None or likelihood:
             self._start([])
 
@@ -78,7 +81,14 @@ class Model(base.Classifier):  # type: ignore[misc]
         return model
 
     def learn_one(self, x: Record, y: Any) -> None:
-        self._learn([x], [y])
+        engine, self._scored, scored = self._engine, None, self._scored
+        self._add_fields([x])
+        # Just scored, and of a known class, it cannot be refused. Learning it with the next call halves the overhead.
+        is_sound = engine and engine is self._engine and not engine.config.learning.half_life
+        if is_sound and scored is not None and scored == x and self._is_known(y):
+            self._deferred = scored, y
+        else:
+            self._learn([x], [y])
 
     def learn_many(self, X: Any, y: Any) -> None:
         """Learns the rows in order. If one is refused, the others are still learned."""
@@ -86,10 +96,14 @@ class Model(base.Classifier):  # type: ignore[misc]
 
     def predict_proba_one(self, x: Record, **_: Any) -> dict[Hashable, float]:
         """As river expects, a sole class has probability 1. `predict_one` gives None until there are two."""
-        return self._posteriors([x])[0]
+        posterior = self._posteriors([x])[0]
+        self._scored = _unchanging_copy(x)
+        return posterior
 
     def predict_one(self, x: Record, **_: Any) -> Hashable | None:
-        return self._predictions([x])[0]
+        prediction = self._predictions([x])[0]
+        self._scored = _unchanging_copy(x)
+        return prediction
 
     def predict_proba_many(self, X: Any) -> Any:
         import pandas as pd
@@ -140,7 +154,7 @@ class Model(base.Classifier):  # type: ignore[misc]
 
     def _add_fields(self, rows: Sequence[Any]) -> None:
         added = {}
-        for row in rows:
+        for row in rows if self.config is None and not self.likelihood else ():
             for key, value in _as_dict(row).items():
                 name = _key(key).replace("%", "%25").replace(":", "%3A") + "."
                 if name not in self._fields and name not in added and name_of(value):
@@ -150,11 +164,13 @@ class Model(base.Classifier):  # type: ignore[misc]
             self._fields = self._fields | added
             self._start(self._engine.kind.dump() if self._engine else [])
 
+    def _is_known(self, label: Any) -> bool:
+        return self._engine is not None and name_of(label) in self._originals.keys() & self._engine.kind.labels.columns
+
     def _learn(self, rows: Sequence[Any], labels: list[Any]) -> None:
         if len(rows) != len(labels):
             raise RecordError(f"{len(rows)} records came with {len(labels)} labels")
-        if self.config is None and not self.likelihood:
-            self._add_fields(rows)
+        self._add_fields(rows)
         for label in labels:
             self._originals.setdefault(name_of(label), label)
         self._answer(rows, "", Mode(answer=False), labels)
@@ -170,35 +186,50 @@ class Model(base.Classifier):  # type: ignore[misc]
     def _answer(self, rows: Sequence[Any], column: str, mode: Mode, labels: list[Any] | None = None) -> list[Any]:
         if self._engine is None:
             return [None] * len(rows)
-        results, problems = list[Any](), dict[int, str]()
+        if not rows:
+            return []
+        if self._engine.config.input.format == "json":
+            rows = list(map(_as_dict, rows))
+        elif not all(isinstance(row, bytes | str) for row in rows):
+            raise RecordError("this model takes each document as bytes or str")
+        results, problems, asked = list[Any](), dict[int, str](), len(rows)
+        if self._deferred:
+            (row, label), self._deferred = self._deferred, None
+            rows, labels = [row, *rows], [label, *(labels or [None] * asked)]
+            mode = Mode(answer=mode.answer, explain=mode.explain)
+        self._scored, ahead = None, len(rows) - asked
         for start in range(0, len(rows), SLICE_RECORDS):
             records = self._records(self._engine, rows[start : start + SLICE_RECORDS])
             label_column = self._engine.config.input.label
             records.columns[label_column] = labels[start : start + records.size] if labels else [None] * records.size
             for answers in self._engine.kind.score_and_learn(records, mode):
                 results += as_list(answers.columns.get(column, ()))
-            problems |= {start + index: problem for index, problem in records.problems.items()}
+            problems |= {start + index - ahead: problem for index, problem in records.problems.items()}
         if problems:
             first = min(problems)
             raise RecordError(
-                problems[first] if len(rows) == 1 else f"row {first}, of {len(problems)} refused: {problems[first]}"
+                problems[first] if asked == 1 else f"row {first}, of {len(problems)} refused: {problems[first]}"
             )
-        return results
+        return results[ahead:]
 
     def _records(self, engine: Engine, rows: Sequence[Any]) -> Records:
         if engine.config.input.format != "json":
-            if not all(isinstance(row, bytes | str) for row in rows):
-                raise RecordError("this model takes each document as bytes or str")
             values = [row.encode() if isinstance(row, str) else row for row in rows]
             return engine.decode(Messages(values, [None] * len(rows), range(len(rows))))
         if self.config is not None:
-            return Records.from_objects(engine.config, list(map(_as_dict, rows)))
+            return Records.from_objects(engine.config, rows)
         records = Records.from_objects(
             engine.config, [{_key(key): value for key, value in _as_dict(row).items()} for row in rows]
         )
         # With no config, no column is expected.
         records.problems.clear()
         return records
+
+
+def _unchanging_copy(record: Record) -> Record | None:
+    if isinstance(record, bytes | str):
+        return record
+    return dict(record) if {str, int, float, bool}.issuperset(map(type, record.values())) else None
 
 
 def _key(key: Any) -> str:

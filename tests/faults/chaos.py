@@ -11,12 +11,12 @@ from pathlib import Path
 from threading import Event, Thread
 
 import psutil
-from service import Service, wait_for, workers_of
 
 from bayestream.servers import Servers
 from bayestream_workers.local.servers import HOST, Kafka, Redis, free_port
 from faults.checker import check
 from faults.lossy_proxy import LossyProxy
+from service import Service, wait_for, workers_of
 
 RIGGED = (sys.executable, str(Path(__file__).with_name("rigged_worker.py")))
 STEPS = ("claimed", "produced", "offsets-sent", "committed", "checkpointed")
@@ -102,7 +102,9 @@ class Chaos:
         return self.chance.choice(wait_for(lambda: workers_of(self.supervisor)))
 
     def is_serving(self, process):
-        return any(name.endswith(b":%d" % process.pid) for name in self.service.redis.hkeys(self.service.key("workers")))
+        return any(
+            name.endswith(b":%d" % process.pid) for name in self.service.redis.hkeys(self.service.key("workers"))
+        )
 
     def kill(self):
         with suppress(psutil.NoSuchProcess):

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from itertools import count
 from statistics import fmean
 
-from offline import textbook
 from pytest import approx
 
 from bayestream_workers.demo import streams
+from offline import textbook
 
 BAD_RECORD = b"{not json"
 

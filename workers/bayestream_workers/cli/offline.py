@@ -33,7 +33,6 @@ def init(
 
     if sample is not None:
         from bayestream.drafting import draft_config
-
         from bayestream.files import Options
 
         reading = Options(format=format_, encoding=encoding, decimal=decimal, columns=split_columns(columns))

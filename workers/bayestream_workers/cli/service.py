@@ -21,7 +21,8 @@ def run(
     models: Models,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes for each model.")] = 1,
     partitions: Annotated[
-        int | None, typer.Option(min=1, help="Of topics that get created, if the config does not say. Default: --workers.")
+        int | None,
+        typer.Option(min=1, help="Of topics that get created, if the config does not say. Default: --workers."),
     ] = None,
     until_idle: Annotated[
         bool, typer.Option("--until-idle", help="Exit once all input is published and checkpointed.")

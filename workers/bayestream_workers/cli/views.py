@@ -72,7 +72,8 @@ def reject_line(message: Mapping[str, Any]) -> str:
 
 def state_lines(state: Mapping[str, Any]) -> Iterator[str]:
     metrics, lag, age = state["metrics"], state["lag"], state["checkpoint_age"]
-    yield f"{state['name']} ({state['kind']}): {state['records']:,} records, {state['rejected']:,} rejected, {state['cells']:,} cells"
+    title = f"{state['name']} ({state['kind']})"
+    yield f"{title}: {state['records']:,} records, {state['rejected']:,} rejected, {state['cells']:,} cells"
     yield (
         f"{len(state['workers'])} live worker(s), lag {'unknown' if lag is None else format(sum(lag.values()), ',')}, "
         f"last checkpoint {'never' if age is None else f'{age} s ago'}"
@@ -85,8 +86,8 @@ def state_lines(state: Mapping[str, Any]) -> Iterator[str]:
         )
     if state["kind"] == "classifier":
         yield (
-            f"{metrics['repeats']:,} repeats, {metrics['late_labels']:,} late labels ({state['waiting_labels']:,} waiting), "
-            f"{metrics['drift_alarms']:,} drift alarms"
+            f"{metrics['repeats']:,} repeats, {metrics['late_labels']:,} late labels "
+            f"({state['waiting_labels']:,} waiting), {metrics['drift_alarms']:,} drift alarms"
         )
     if shares := list(state["shares"].items()):
         largest = shares[0][1]["share"]
@@ -100,7 +101,7 @@ def state_lines(state: Mapping[str, Any]) -> Iterator[str]:
             ]
             for label, own in shares[:CLASSES_SHOWN]
         ]
-        yield from table(["class", "records", "share", "95 % interval", ""], rows, (1, 2, 3))
+        yield from table(["class", "count", "share", "95 % interval", ""], rows, (1, 2, 3))
         yield from [f"and {len(shares) - CLASSES_SHOWN} more"] if len(shares) > CLASSES_SHOWN else []
     if state["fields"]:
         rows = [

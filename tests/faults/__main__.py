@@ -37,6 +37,15 @@ with TemporaryDirectory() as scratch, breakable_servers(Path(scratch)) as (kafka
         print(
             f"{workload.__name__}: {len(faults)} faults, {events:,} records, {labels:,} late labels: exact", flush=True
         )
+        print(
+            *(
+                line
+                for line in chaos.service.log.read_text().splitlines(True)
+                if " error " in line or "no place" in line
+            ),
+            sep="",
+            end="",
+        )
         chaos.service.redis.flushall()
         survived.update(faults)
         total += events

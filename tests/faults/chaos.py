@@ -88,7 +88,7 @@ class Chaos:
                 producer.send(topic("labels"), json.dumps(label).encode(), label["id"].encode())
         producer.flush()
 
-    def await_flow(self, seconds=90):
+    def await_flow(self, seconds=150):
         """Until some partition moves. Others may still be recovering when the next fault comes."""
         before = self.service.hash("offsets")
         wait_for(lambda: self.service.hash("offsets") != before and self.service.metric("records"), seconds)

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # A worker's exit codes. Any other means that it died.
 STOPPED, IDLE, FAILED = 0, 10, 11
 STOP_SECONDS = 4.0
+STUCK_SECONDS = 40
 FIRST_PAUSE, LONGEST_PAUSE, HEALTHY_SECONDS = 0.1, 30.0, 10.0
 DEATHS_BEFORE_GIVING_UP = 5
 
@@ -104,6 +105,7 @@ def _work(job: Job) -> None:
     from bayestream_workers.worker.loop import Worker
 
     worker, code = Worker(job, stop), FAILED
+    threading.Thread(target=_die_if_stuck, args=(lambda: worker.silent_seconds,), daemon=True).start()
     try:
         worker.run()
         code = IDLE if worker.is_idle else STOPPED
@@ -113,6 +115,15 @@ def _work(job: Job) -> None:
         sys.stderr.flush()
     # Tearing down a large model and its clients would only delay the exit.
     os._exit(code)
+
+
+def _die_if_stuck(silent_seconds: Callable[[], float]) -> None:
+    """Some of librdkafka's calls can block for good after a broker restarts. A new process always gets past that."""
+    while silent_seconds() < STUCK_SECONDS:
+        time.sleep(1)
+    frame = sys._current_frames()[threading.main_thread().ident or 0]
+    log.error("stuck for %d s in %s, line %d", STUCK_SECONDS, frame.f_code.co_qualname, frame.f_lineno)
+    os._exit(1)
 
 
 def _stop_with_parent(stop: StopSignal) -> None:

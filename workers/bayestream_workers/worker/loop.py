@@ -27,6 +27,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
 # With --until-idle someone is waiting for an answer.
 PATIENCE_SECONDS = 30
 REPEAT_WARNING_SECONDS = 30
+JOIN_SECONDS = 50
 
 
 class Worker:
@@ -56,14 +57,25 @@ class Worker:
         finally:
             self._leave()
 
+    @property
+    def silent_seconds(self) -> float:
+        """Since the loop last came round. Before it joins the group it may be compiling."""
+        membership = self.membership
+        return time.monotonic() - membership.polled if membership else 0.0
+
     def _serve(self) -> None:
         config = self.job.config
         membership = self.membership = self.membership or self._join()
         self.publisher = self.publisher or Publisher(config, self.job.servers, self.job.transactional_id)
         membership.poll()
+        deadline = time.monotonic() + JOIN_SECONDS
         while membership.partitions is None:
             if self.should_stop():
                 return
+            if time.monotonic() > deadline:
+                membership.close()
+                self.membership = None
+                raise UnavailableError("Kafka gave this worker no place in the group")
             membership.poll(0.02)
         with ExitStack() as cleanup:
             assignment = Assignment(self.deployment, membership, self.publisher, self.quarantine, self.name, cleanup)

@@ -1,5 +1,6 @@
 """This worker's place in the consumer group."""
 
+import time
 from typing import Any
 
 from confluent_kafka import Consumer, TopicPartition
@@ -13,6 +14,8 @@ from bayestream_workers.worker.clients import REFUSALS, failure, new_consumer
 
 # The least that a broker allows by default. A dead worker's partitions stand still for this long.
 SESSION_MS = 6000
+# The longest that a rebalance waits for a member.
+POLL_INTERVAL_MS = 45_000
 COMMITTED_SECONDS = 20
 
 
@@ -21,16 +24,22 @@ class Membership:
 
     def __init__(self, servers: Servers, group: str, topics: Topics) -> None:
         self.topics = topics
+        self.polled = time.monotonic()
         # None while the group is rebalancing.
         self.partitions: list[Partition] | None = None
         # Names the generation in which the partitions were given. The coordinator refuses it in any other.
         self.proof: Any = None
-        settings = {"session.timeout.ms": SESSION_MS, "heartbeat.interval.ms": 500}
+        settings = {
+            "session.timeout.ms": SESSION_MS,
+            "heartbeat.interval.ms": 500,
+            "max.poll.interval.ms": POLL_INTERVAL_MS,
+        }
         self.consumer = new_consumer(servers, group, settings)
         names = [topic.name for topic in topics.values()]
         self.consumer.subscribe(names, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked)
 
     def poll(self, seconds: float = 0.0) -> None:
+        self.polled = time.monotonic()
         event = self.consumer.poll(seconds)
         error = event.error() if event is not None else None
         if error and error.code() in REFUSALS:

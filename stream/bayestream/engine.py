@@ -17,7 +17,7 @@ from bayestream.models.kind import Answers, Mode
 from bayestream.records import Records
 
 # Slices this small stay in the processor's cache.
-SLICE_RECORDS = 1500
+SLICE_RECORDS = 2500
 SLICE_BYTES = 1 << 20
 REJECT_SAMPLE_BYTES = 1000
 REASON_CHARACTERS = 1000
@@ -77,7 +77,7 @@ class Engine:
             else [b"To: a\n\nb"] * 3
         )
         labels = [str(label).encode() for label in [*(config.input.labels or "ab")][:2] * 2]
-        headers: list[Headers] = [[("label", label)] for label in labels[: len(values)]]
+        headers: list[Headers] = [[("label", label), ("id", label)] for label in labels[: len(values)]]
         messages = Messages([*values], headers, list(range(len(values))), 0, [0.0] * len(values))
         for _ in scratch.process(messages, Mode()):
             scratch.kind.drain()

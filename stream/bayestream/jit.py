@@ -20,15 +20,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @cache
 def _cache_folder() -> str:
-    """A folder for each state of the kernels' source.
+    """A folder for each state of the library's source.
 
     numba misses a change to a kernel that another file calls, and the install folder may be read-only.
     """
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {__file__}".encode())
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {numba.config.OPT} {__file__}".encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
-        source = path.read_bytes()
-        if b"@kernel" in source or path.name == "limits.py":
-            digest.update(source)
+        digest.update(path.read_bytes())
     folder = user_cache_path("bayestream") / "kernels" / digest.hexdigest()[:16]
     if not folder.exists():
         logging.getLogger(__name__).info("compiling kernels; later starts are quick")

@@ -20,9 +20,11 @@ from bayestream_workers.worker.rereader import Rereader
 from bayestream_workers.worker.saver import Saver
 
 POLL_SECONDS = 0.1
-ROUND_SECONDS = 0.25
-LARGEST_BATCH = 30_000
+ROUND_SECONDS = 0.35
+LARGEST_BATCH = 40_000
 SAVE_SECONDS = 0.2
+# A round of this many records that reaches the end was a backlog, so nothing is gained by waiting to save.
+BACKLOG = 200
 STATUS_SECONDS = 1.0
 # How often to check that the topics are the same. A reader takes longer than the first to reach a new one.
 BUSY_TOPIC_SECONDS, IDLE_TOPIC_SECONDS = 0.2, 3.0
@@ -60,7 +62,7 @@ class Assignment:
         self.progress = Progress(deployment, membership.topics)
 
         self._sealed: list[Checkpoint] = []
-        self._batch_size = 500
+        self._batch_size = 1000
         self._batch_seconds = self._next_save = self._next_status = 0.0
         if self.late_labels:
             self.late_labels.partitions = set(self.label_cursors)
@@ -83,10 +85,12 @@ class Assignment:
             cursor.is_at_end = batch.end is not None
             cursor.next_offset = max(cursor.next_offset, batch.end or 0)
         self._commit()
-        self._pace(sum(len(batch.keys) for batch in batches), time.monotonic() - started)
+        self._pace(records := sum(len(batch.keys) for batch in batches), time.monotonic() - started)
         if self.late_labels:
             self._serve_labels(self.late_labels)
         self._merge(wait=False)
+        if records >= BACKLOG and all(batch.end is not None for batch in batches):
+            self._next_save = 0.0
         if self._sealed or time.monotonic() >= self._next_save:
             self._save()
 

@@ -8,7 +8,7 @@ demo: .venv/installed
 
 # The tests mostly wait on servers, so three processes suit two cores.
 test: .venv/installed-dev
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -64,7 +64,7 @@ class Bench:
     def cells(self, name):
         return sum(map(self.redis.hlen, self.redis.scan_iter(f"bayestream:{{{name}}}:counts:*")))
 
-    def wait(self, condition, seconds=120):
+    def wait(self, condition, seconds=200):
         deadline = time.monotonic() + seconds
         while not condition():
             if time.monotonic() > deadline:

@@ -16,7 +16,7 @@ import msgspec
 WORDS = re.compile(r"\w+")
 HAN = re.compile(r"[\u3400-\u9fff]+")
 # A slow peer stops early.
-SECONDS = 12
+SECONDS = 9
 encode, decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
@@ -90,9 +90,16 @@ def transactional_loop(handle, kafka, topic, records, patience=0.1):
     shared = {"bootstrap.servers": kafka, "socket.nagle.disable": True, "log_level": 0}
     reading = {"group.id": uuid.uuid4().hex, "auto.offset.reset": "earliest", "enable.auto.commit": False}
     consumer = Consumer({**shared, **reading, "fetch.queue.backoff.ms": 5})
-    writing = {"transactional.id": uuid.uuid4().hex, "retry.backoff.ms": 1, "linger.ms": 5, "batch.size": 500_000}
+    writing = {
+        "transactional.id": uuid.uuid4().hex,
+        "retry.backoff.ms": 1,
+        "enable.sparse.connections": False,
+        "linger.ms": 5,
+        "batch.size": 500_000,
+    }
     producer = Producer({**shared, **writing})
     producer.init_transactions(30)
+    producer.list_topics(f"{topic}.out")
     consumer.subscribe([topic])
     output, done, began = f"{topic}.out", 0, None
     while done < records and not (began and time.perf_counter() > began[0] + SECONDS):
@@ -143,7 +150,7 @@ def plain_build(stream, kafka, redis_url, topic, records):
     consumer = KafkaConsumer(topic, bootstrap_servers=kafka, max_poll_records=1000, **reading)
     producer = KafkaProducer(bootstrap_servers=kafka, linger_ms=20, batch_size=512 << 10)
     done, began = 0, None
-    while done < records and not (began and time.perf_counter() > began[0] + SECONDS / 2):
+    while done < records and not (began and time.perf_counter() > began[0] + SECONDS / 4):
         for batch in consumer.poll(100).values():
             began = began or (time.perf_counter(), time.process_time())
             for message in batch:

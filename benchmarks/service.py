@@ -40,13 +40,14 @@ def command(on, *arguments):
     )
 
 
-def delays(on, source, output, values, warm=2000):
+def delays(on, source, output, values, warm=4000):
     """Milliseconds from `produce` to a read_committed reader, at 1,000 records a second."""
     quick = {"bootstrap.servers": on.servers.kafka, "socket.nagle.disable": True, "log_level": 0}
     producer, consumer = (
         Producer({**quick, "linger.ms": 0}),
         Consumer({**quick, "group.id": output, "fetch.wait.max.ms": 100}),
     )
+    producer.list_topics(source)
     consumer.assign([TopicPartition(output, 0, 0)])
     sent, taken = [], []
 
@@ -67,7 +68,7 @@ def delays(on, source, output, values, warm=2000):
 
 
 def latency(on):
-    values, topic = [message.value for message in data.crime(7000)], on.topic()
+    values, topic = [message.value for message in data.crime(8000)], on.topic()
     with Popen([*PEERS, "ceiling", "crime", on.servers.kafka, "", topic, str(len(values))], stdout=DEVNULL):
         time.sleep(1.5)
         theirs = delays(on, topic, f"{topic}.out", values)
@@ -170,15 +171,15 @@ def restart(on):
 
 
 def tenants(on, count=10_000, each=20):
-    """Real mail again and again, so the shared counts soon settle. One in twenty is labelled the other way."""
+    """Real mail again and again, so the shared counts soon settle. One in fifty is labelled the other way."""
     mails, chance, other = data.mail(), random.Random(0), {"ham": b"spam", "spam": b"ham"}
     messages = []
     for number in range(count * each):
         mail = mails[number % len(mails)]
-        label = other[data.label_of(mail)] if chance.random() < 0.05 else data.label_of(mail).encode()
+        label = other[data.label_of(mail)] if chance.random() < 0.02 else data.label_of(mail).encode()
         messages.append(Outgoing(mail.value[:6000], [("box", b"%d" % chance.randrange(count)), ("label", label)]))
     topic, spam = on.topic(messages), shipped_config("spam")
-    plain = time_bayestream(on, spam, topic, len(messages) // 4)
+    plain = time_bayestream(on, spam, topic, len(messages) // 2)
     own = time_bayestream(on, spam.replace("[input]", '[input]\ntenant = "box"'), topic, len(messages))
     print(f"{count:,} tenants: {own['rate'] / plain['rate']:.2f} of the speed, {own['memory']:.0f} MB at peak")
 

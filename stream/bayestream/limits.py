@@ -16,4 +16,4 @@ WAITING_LABELS = 50_000
 # Squares of numbers this large can still be summed.
 NUMBER = 1e100
 # A checkpoint of this many cells holds Redis for well under 50 ms.
-CHECKPOINT_CELLS = 20_000
+CHECKPOINT_CELLS = 12_000

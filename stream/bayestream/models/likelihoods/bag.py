@@ -19,6 +19,8 @@ from bayestream.records import Records
 # Words of one text are far from independent. With scale = "mean", however many there are, they are
 # worth at most this many average ones, and half of that when there are HALF_WORTH_TOKENS.
 MOST_TOKENS_WORTH, HALF_WORTH_TOKENS = 16.0, 30.0
+# The shared table learns from each near miss already, so a tenant's takes only the nearest.
+TENANT_MARGIN = 0.25
 
 
 class Bag(NamedTuple):
@@ -109,7 +111,7 @@ def conclude(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, record: 
     is_counted = should_count(run, record, SHARED, evidence, table.totals, bag.margin / scale)
     if tenants is not None:  # noqa: SIM102 (numba prunes only a bare test for None)
         if tenants.scopes.bounds[record] < tenants.scopes.bounds[record + 1]:
-            _personalise(table, tenants, bag, run, record, known, bag.margin / scale)
+            _personalise(table, tenants, bag, run, record, known, TENANT_MARGIN * bag.margin / scale)
     for column in range(len(evidence)):
         evidence[column] *= scale
         for at in range(bag.tokens.bounds[record], bag.tokens.bounds[record + 1] if len(run.pieces) else 0):

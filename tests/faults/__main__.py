@@ -41,7 +41,7 @@ with TemporaryDirectory() as scratch, breakable_servers(Path(scratch)) as (kafka
             *(
                 line
                 for line in chaos.service.log.read_text().splitlines(True)
-                if " error " in line or "no place" in line
+                if "stuck" in line or "no place" in line
             ),
             sep="",
             end="",

@@ -38,11 +38,7 @@ with TemporaryDirectory() as scratch, breakable_servers(Path(scratch)) as (kafka
             f"{workload.__name__}: {len(faults)} faults, {events:,} records, {labels:,} late labels: exact", flush=True
         )
         print(
-            *(
-                line
-                for line in chaos.service.log.read_text().splitlines(True)
-                if "stuck" in line or "no place" in line
-            ),
+            *(line for line in chaos.service.log.read_text().splitlines(True) if "stuck" in line or "no place" in line),
             sep="",
             end="",
         )

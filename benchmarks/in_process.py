@@ -2,6 +2,7 @@
 
 import random
 import time
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, run
 from tempfile import TemporaryDirectory
@@ -19,6 +20,11 @@ from bayestream.evaluation import Evaluation
 from bayestream.outgoing import Outgoing
 from harness import BAYESTREAM
 
+RIVER = {
+    "multinomial": naive_bayes.MultinomialNB,
+    "complement": naive_bayes.ComplementNB,
+    "bernoulli": naive_bayes.BernoulliNB,
+}
 TEXTBOOK = {"name": "timed", "learning": {"train": "always", "weights": "fixed"}}
 
 
@@ -71,6 +77,10 @@ def models():
     one_at_a_time(
         "mail", lambda: Model(config), lambda: feature_extraction.BagOfWords() | naive_bayes.MultinomialNB(), pairs
     )
+    words = feature_extraction.BagOfWords()
+    bags = [(words.transform_one(text), label) for text, label in pairs]
+    for likelihood, theirs in RIVER.items():
+        one_at_a_time(f"{likelihood} on bags", partial(Model, likelihood=likelihood), theirs, bags[:400])
     pairs = [
         ({row["PdDistrict"]: 1, row["DayOfWeek"]: 1, row["Dates"][11:13]: 1}, row["Category"])
         for row in data.crime_rows(1500)
@@ -78,6 +88,7 @@ def models():
     one_at_a_time("crime", lambda: Model(likelihood="multinomial"), naive_bayes.MultinomialNB, pairs)
     iris = pd.read_csv(data.path("iris.csv")).sample(1500, replace=True, random_state=0)
     pairs = [(row, row.pop("species")) for row in iris.to_dict("records")]
+    one_at_a_time("iris with no config", Model, naive_bayes.GaussianNB, pairs)
     one_at_a_time("iris", lambda: Model("iris"), naive_bayes.GaussianNB, pairs)
 
     def ours():

@@ -11,7 +11,7 @@ import pytest
 from bayestream import limits
 from bayestream.changes import Change
 from bayestream.config_file import load_config
-from bayestream.engine import Engine
+from bayestream.engine import Engine, load_kernels
 from bayestream.evaluation import Evaluation
 from bayestream.files import FileReader, Options
 from bayestream.formats import Messages
@@ -114,7 +114,7 @@ def check_modes(kind: str, record: Record) -> None:
     assert not any(outcome.predictions for outcome in outcomes)
     assert "scored" not in engine.kind.scorecard.metrics.totals
     assert run(engine, [record], Mode(learn=False, explain=True))[0]["prediction"] == record["label"]
-    engine.load_kernels()
+    load_kernels(engine.config)
 
 
 def data_path(name: str) -> Path:

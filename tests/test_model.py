@@ -1,5 +1,6 @@
 import doctest
 import pickle
+import random
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,82 @@ def test_one_at_a_time_equals_all_at_once_and_a_bad_row_is_named():
     assert pickle.loads(pickle.dumps(singly)).predict_proba_many(frame).equals(together.predict_proba_many(frame))
     with pytest.raises(ValueError, match=r"row 1, .* wrong type"):
         together.learn_many([{"size": 1}, {"size": "tall"}], ["a", "b"])
+
+
+TEXTS = {"likelihood": "multinomial", "column": "text"}
+ONE_BY_ONE = {
+    "on sight": {},
+    **{name: {"likelihood": name} for name in ("multinomial", "complement", "bernoulli")},
+    "pruned": {"config": textbook({"bag": {"likelihood": "multinomial", "column": "*", "max_cells": 60}})},
+    "weighed": {
+        "config": {
+            "name": "model",
+            "output": {"min_probability": 0.4},
+            "fields": {"bag": {"likelihood": "complement", "column": "*", "tfidf": True, "normalize": True}},
+        }
+    },
+    "mixed": {
+        "config": {
+            "name": "model",
+            "learning": {"weights": "per-class"},
+            "fields": {
+                "text": TEXTS,
+                "order": TEXTS | {"likelihood": "ngram"},
+                "colour": {"likelihood": "categorical", "train": "near-error", "max_cells": 30},
+                "flag": {"likelihood": "categorical"},
+                "shade": {"likelihood": "categorical", "column": "colour", "given": ["flag"]},
+                "fresh": {"likelihood": "categorical", "column": "colour", "max_cells": 10, "when_full": "clear"},
+                "size": {"likelihood": "gaussian"},
+            },
+        }
+    },
+    "tenants": {"config": {"name": "model", "input": {"tenant": "flag"}, "fields": {"text": TEXTS}}},
+}
+
+
+def made_up_record(chance, is_bag):
+    if is_bag:
+        size = chance.choice([0, 1, 3, 8, 8, 8, 40]) if chance.random() < 0.99 else 4500
+        return {f"wörd{chance.randrange(2 * size + 90)}": chance.choice([1, 2, 0.5]) for _ in range(size)}
+    record = {
+        "text": " ".join(chance.choices("abcdefgh", k=4)),
+        "colour": chance.choice([None, " red", "é" * 200, f"shade {chance.randrange(40)}"]),
+        "flag": chance.choice([True, "1", 1]),
+        "size": chance.gauss(0, 1),
+    }
+    return {key: value for key, value in record.items() if key in ("text", "flag") or chance.random() < 0.8}
+
+
+@pytest.mark.parametrize("name", ONE_BY_ONE)
+def test_one_record_gets_the_answer_of_a_batch_of_one(name):
+    chance, singly, in_batches = random.Random(0), Model(**ONE_BY_ONE[name]), Model(**ONE_BY_ONE[name])
+    for number in range(400):
+        record = made_up_record(chance, is_bag=name not in ("on sight", "mixed", "tenants"))
+        label = chance.randrange(2 + number // 150)
+        if number:
+            expected = in_batches.predict_proba_many([record]).iloc[0].to_dict()
+            assert singly.predict_proba_one(record) == pytest.approx(expected, abs=1e-12)
+            assert singly.predict_one(record) == in_batches.predict_many([record])[0]
+        if number % 7 == 0:
+            record["flag" if "flag" in record else "changed"] = True
+        singly.learn_many([record], [label]) if number % 50 == 9 else singly.learn_one(record, label)
+        in_batches.learn_many([record], [label])
+
+
+def test_a_refused_record_teaches_nothing():
+    model = Model(textbook({"colour": {"likelihood": "categorical"}, "size": {"likelihood": "gaussian"}}))
+    model.learn_many([{"colour": "red", "size": 1}, {"colour": "blue", "size": 2}], "ab")
+    before = model.predict_proba_one({"colour": "red"})
+    for record, reason in (({"colour": "blue", "size": "tall"}, "column size: wrong type"), ({}, "none of the")):
+        with pytest.raises(ValueError, match=reason):
+            model.learn_one(record, "a")
+    assert model.predict_proba_one({"colour": "red"}) == before
+
+
+def test_a_feature_may_be_called_id():
+    model = Model(likelihood="multinomial")
+    model.learn_many([{"id": 2}, {"ego": 2}], "ab")
+    assert model.predict_proba_one({"id": 1}) == pytest.approx({"a": 0.75, "b": 0.25})
 
 
 def test_mail_and_explanations():

@@ -1,6 +1,6 @@
 """Finding a column in a record, and making one name of several."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 LEARN_ONLY = "learn-only"
@@ -20,6 +20,13 @@ def look_up(record: Any, path: str) -> Any:
         return record[path]
     head, dot, rest = path.partition(".")
     return look_up(record.get(head), rest) if dot else Absent
+
+
+def pick(record: Any, column: str, named: Container[str]) -> Any:
+    """The whole record is all of it but the `named` columns."""
+    if column != WHOLE_RECORD:
+        return look_up(record, column)
+    return {key: value for key, value in record.items() if key not in named}
 
 
 def escape(names: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=100)]
 Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]+\Z", max_length=249)]
@@ -106,6 +107,7 @@ class Field(Struct, kw_only=True):
     given: list[str] = []
     back_off: Positive = 10.0
     max_cells: Cells | None = None
+    when_full: Literal["prune", "clear"] = "prune"
 
     part: Part | None = None
     bins: list[float] | None = None
@@ -193,6 +195,9 @@ class Config(Struct, kw_only=True):
         if language := LANGUAGES.get(self.kind):
             return [*language.tables_by_class], [*language.plain_tables]
         return [*self.fields], []
+
+    def without_ledger(self) -> "Config":
+        return replace(self, labels=replace(self.labels, window_records=0))
 
     def meaning(self) -> dict[str, Any]:
         """The settings that give stored counts their meaning. The others may change between runs."""

@@ -43,7 +43,7 @@ LIKELIHOOD_KEYS = {
     "multinomial": BAG_KEYS | {"shrink", "repeats", "tfidf", "normalize"},
     "complement": BAG_KEYS | {"repeats", "tfidf", "normalize"},
     "bernoulli": BAG_KEYS | {"binarize"},
-    "categorical": COUNT_KEYS | {"shrink", "given"},
+    "categorical": COUNT_KEYS | {"when_full", "shrink", "given"},
     "gaussian": set(),
     "ngram": (BAG_KEYS - DERIVED_KEYS - {"ngrams", "character_ngrams", "negation"}) | {"order"},
 }

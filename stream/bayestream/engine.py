@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import compress
-from typing import Any
+from itertools import accumulate, compress
+from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 
 from bayestream.config import Config
 from bayestream.formats import Decoder, Headers, Messages
@@ -19,9 +18,11 @@ from bayestream.records import Records
 # Slices this small stay in the processor's cache.
 SLICE_RECORDS = 2500
 SLICE_BYTES = 1 << 20
+THREAD_RECORDS = 200
 REJECT_SAMPLE_BYTES = 1000
 REASON_CHARACTERS = 1000
 
+Item = TypeVar("Item")
 encode = msgspec.json.Encoder().encode
 
 
@@ -58,31 +59,13 @@ class Engine:
 
     def process(self, messages: Messages, mode: Mode, refused: Mapping[int, str] | None = None) -> Iterator[Outcome]:
         """A checkpoint may end after any outcome. `refused` maps offsets to be rejected to the reason."""
-        parts = list(slices(messages.values))
-        decoded = (self._decode(messages[start:stop], refused) for start, stop in parts)
-        is_worth_a_thread = len(parts) > 1 and self.config.input.format == "mail"
-        for (start, stop), records in zip(parts, _ahead(decoded) if is_worth_a_thread else decoded, strict=True):
+        decoded = ((start, self._decode(messages[start:stop], refused)) for start, stop in slices(messages.values))
+        is_worth_a_thread = self.config.input.format == "mail" and len(messages.values) >= THREAD_RECORDS
+        for start, records in _ahead(decoded) if is_worth_a_thread else decoded:
             for answers in self.kind.score_and_learn(records, mode):
                 yield self._outcome(records, answers, messages, start)
             if mode.learn:
-                yield from (Outcome(stop) for _ in self.kind.tidy())
-
-    def load_kernels(self) -> None:
-        """Runs made-up records through a scratch copy of the model, so that no real one waits for the compiler."""
-        scratch, config = Engine(self.config), self.config
-        scratch.kind.saving = True
-        values = (
-            [encode(record) for record in scratch.kind.examples()]
-            if config.input.format == "json"
-            else [b"To: a\n\nb"] * 3
-        )
-        labels = [str(label).encode() for label in [*(config.input.labels or "ab")][:2] * 2]
-        headers: list[Headers] = [[("label", label), ("id", label)] for label in labels[: len(values)]]
-        messages = Messages([*values], headers, list(range(len(values))), 0, [0.0] * len(values))
-        for _ in scratch.process(messages, Mode()):
-            scratch.kind.drain()
-        for change in scratch.kind.dump():
-            scratch.kind.merge(change)
+                yield from (Outcome(start + records.size) for _ in self.kind.tidy())
 
     def reject(self, reason: str, topic: str, source: Source, value: bytes | None) -> Reject:
         self.kind.scorecard.metrics.add("rejected", 1)
@@ -122,7 +105,7 @@ class Engine:
     def _predictions(self, records: Records, answers: Answers) -> list[bytes]:
         part, partition, columns = slice(answers.start, answers.stop), records.partition, answers.columns
         ids, offsets = records.ids()[part], records.offsets[part]
-        if not all(columns["label"]):
+        if isinstance(columns["label"], list) and not all(columns["label"]):
             columns["label"] = [label or None for label in columns["label"]]
         opening, closing, id_column = '{"id":', "", list[Any](ids)
         if not any(ids):
@@ -135,21 +118,38 @@ class Engine:
         return write_objects(template, [id_column, *columns.values(), offsets], len(ids))
 
 
-def _ahead(decoded: Iterator[Records]) -> Iterator[Records]:
+def load_kernels(config: Config) -> None:
+    """Runs made-up records through a scratch model, so that no real one waits for the compiler."""
+    scratch = Engine(config)
+    scratch.kind.saving = True
+    values = (
+        [encode(record) for record in scratch.kind.examples()] if config.input.format == "json" else [b"To: a\n\nb"] * 3
+    )
+    labels = [str(label).encode() for label in [*(config.input.labels or "ab")][:2] * 2]
+    headers: list[Headers] = [[("label", label), ("id", label)] for label in labels[: len(values)]]
+    messages = Messages([*values], headers, list(range(len(values))), 0, [0.0] * len(values))
+    for _ in scratch.process(messages, Mode()):
+        scratch.kind.drain()
+    for change in scratch.kind.dump():
+        scratch.kind.merge(change)
+
+
+def _ahead(decoded: Iterator[Item]) -> Iterator[Item]:
     """Parses the next slice of mail, which needs Python, while kernels that do not work on this one."""
     with ThreadPoolExecutor(1, "decoder") as thread:
         coming = thread.submit(next, decoded, None)
-        while (records := coming.result()) is not None:
+        while (item := coming.result()) is not None:
             coming = thread.submit(next, decoded, None)
-            yield records
+            yield item
 
 
 def slices(values: Sequence[bytes | None]) -> Iterator[tuple[int, int]]:
-    sizes = map(len, values) if all(values) else (len(value or b"") for value in values)  # type: ignore[arg-type]
-    ends = np.fromiter(sizes, np.int64, len(values)).cumsum()
     start = 0
     while start < len(values):
-        fits = int(np.searchsorted(ends, (ends[start - 1] if start else 0) + SLICE_BYTES, "right"))
-        stop = max(start + 1, min(fits, start + SLICE_RECORDS))
-        yield start, stop
-        start = stop
+        ahead = values[start : start + SLICE_RECORDS]
+        size = len(ahead)
+        if sum(map(len, filter(None, ahead))) > SLICE_BYTES:
+            ends = accumulate(len(value or b"") for value in ahead)
+            size = max(1, next(count for count, end in enumerate(ends) if end > SLICE_BYTES))
+        yield start, start + size
+        start += size

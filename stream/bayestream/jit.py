@@ -4,17 +4,20 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from numba.core.dispatcher import Dispatcher
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 COMPILE_SECONDS = 120
 Array = NDArray[Any]
+# A call with its arguments, to be made later.
+Step = partial[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -80,6 +83,16 @@ def kernel_view(function: Function) -> Function:
 
 def kernel_with_heap(function: Function) -> Function:
     return _compile(function)
+
+
+def call_and_bind(step: Step) -> Step:
+    """Makes the call, and returns it without numba's check of the types, which can take longer than the kernel."""
+    step()
+    if not isinstance(step.func, Dispatcher):
+        return step
+    if len(step.func.overloads) == 1:
+        return partial(next(iter(step.func.overloads.values())).entry_point, *step.args)
+    return partial(step.func.compile(tuple(map(numba.typeof, step.args))), *step.args)
 
 
 @kernel_step

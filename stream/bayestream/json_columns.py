@@ -6,11 +6,25 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.intrinsics import copy_bytes
+from bayestream.jit import Array, kernel
 
 # One JSON value a line. JSON itself never holds a raw line break.
 _encode_lines = msgspec.json.Encoder().encode_lines
+_unpack = msgspec.msgpack.Decoder(list[bytes]).decode
 NEWLINE = ord("\n")
+# MessagePack's tags for a list and for bytes. Four bytes of length follow each.
+LIST, BYTES, HEADER = 0xDD, 0xC6, 5
+
+
+class Choices(NamedTuple):
+    """For each record, the index of its value among a few."""
+
+    values: Sequence[Any]
+    indexes: Array
+
+    def as_list(self) -> list[Any]:
+        return list(map(self.values.__getitem__, self.indexes.tolist()))
 
 
 class Posteriors(NamedTuple):
@@ -20,83 +34,101 @@ class Posteriors(NamedTuple):
     columns: Array
     chances: Array
 
-    def as_dicts(self) -> list[dict[str, float]]:
+    def as_list(self) -> list[dict[str, float]]:
         rows = zip(self.columns.tolist(), self.chances.tolist(), strict=True)
         return [{self.names[at]: chance for at, chance in zip(*row, strict=True) if at >= 0} for row in rows]
 
 
-Column = Sequence[Any] | Posteriors
-
-
-class Texts(NamedTuple):
-    """Text i is data[starts[i]:starts[i + 1] - 1]."""
-
-    data: Array
-    starts: Array
+Column = Sequence[Any] | Choices | Posteriors
 
 
 def as_list(column: Column) -> Sequence[Any]:
-    return column.as_dicts() if isinstance(column, Posteriors) else column
+    return column.as_list() if isinstance(column, Choices | Posteriors) else column
 
 
 def write_objects(template: Sequence[str], columns: Sequence[Column], size: int) -> list[bytes]:
     """Each record's values, set between the pieces of `template`."""
-    lines = [
-        _posterior_lines(column) if isinstance(column, Posteriors) else _encode_lines(column) for column in columns
-    ]
-    pieces = _texts("\n".join([*template, ""]).encode(), len(template))
-    values = _texts(b"".join(lines), size * len(columns))
-    written = np.empty(len(values.data) + size * len(pieces.data), np.uint8)
-    return written[: _interleave(pieces, values, size, written) - 1].tobytes().split(b"\n")
+    draft = _Draft(size)
+    for piece, column in zip(template, columns, strict=False):
+        if isinstance(column, Posteriors):
+            draft.add_text(piece + "{")
+            draft.add_pairs(column)
+            draft.add_text("}")
+        else:
+            draft.add_text(piece)
+            draft.add_values(column)
+    draft.add_text(template[-1])
+    return draft.finish()
 
 
-def _posterior_lines(posteriors: Posteriors) -> Any:
-    names = _texts(_encode_lines(posteriors.names), len(posteriors.names))
-    chances = _texts(_encode_lines(posteriors.chances.ravel().tolist()), posteriors.chances.size)
-    longest = int(np.diff(names.starts).max(initial=0))
-    written = np.empty(len(chances.data) + posteriors.chances.size * longest + 3 * len(posteriors.chances), np.uint8)
-    return written[: _write_posteriors(names, chances, posteriors.columns, written)].data
+class _Draft:
+    """Numbered lines of JSON, and for each place in a message the line that each record puts there."""
 
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.lines = [b"\n"]
+        self.count = 1
+        # Line 0 is empty.
+        self.places: list[Array | int] = []
 
-def _texts(lines: bytes, count: int) -> Texts:
-    data, starts = np.frombuffer(lines, np.uint8), np.zeros(count + 1, np.int64)
-    np.add(np.flatnonzero(data == NEWLINE), 1, out=starts[1:])
-    return Texts(data, starts)
+    def add_text(self, text: str) -> None:
+        self.places.append(self._number(text.encode() + b"\n", 1))
 
+    def add_values(self, column: Sequence[Any]) -> None:
+        values, indexes = column if isinstance(column, Choices) else (column, np.arange(self.size))
+        # As in a list, -1 is the last.
+        indexes = np.where(indexes < 0, len(values) - 1, indexes)
+        self.places.append(self._number(_encode_lines(values), len(values)) + indexes)
 
-@kernel_step
-def _copy(texts: Texts, index: int, written: Array, end: int, then: int) -> int:
-    """Appends a text and the byte `then`. Returns the new end."""
-    source = texts.data[texts.starts[index] : texts.starts[index + 1]]
-    target = written[end : end + len(source)]
-    for offset in range(len(source)):
-        target[offset] = source[offset]
-    target[-1] = then
-    return end + len(source)
+    def add_pairs(self, posteriors: Posteriors) -> None:
+        width, columns = len(posteriors.names), posteriors.columns.T
+        keys = _encode_lines(posteriors.names).replace(b"\n", b":\n")
+        names = self._number(keys + b"".join([b"," + key for key in keys.splitlines(True)]), 2 * width) + columns
+        names[1:] += width
+        chances = self._number(_encode_lines(posteriors.chances.T.ravel().tolist()), columns.size)
+        pairs = np.stack([names, np.arange(chances, self.count).reshape(columns.shape)], axis=1)
+        self.places += list((pairs * (columns[:, None] >= 0)).reshape(-1, self.size))
+
+    def finish(self) -> list[bytes]:
+        data, starts = np.frombuffer(b"".join(self.lines), np.uint8), np.zeros(self.count + 1, np.int64)
+        np.add(np.flatnonzero(data == NEWLINE), 1, out=starts[1:])
+        places = np.empty((len(self.places), self.size), np.uint32)
+        for row, lines in zip(places, self.places, strict=True):
+            row[:] = lines
+        packed = np.empty(HEADER * (self.size + 1) + _total_length(starts, places.ravel()), np.uint8)
+        _pack(data, starts, places, packed)
+        return _unpack(packed.data)
+
+    def _number(self, lines: bytes, count: int) -> int:
+        self.lines.append(lines)
+        self.count += count
+        return self.count - count
 
 
 @kernel
-def _interleave(pieces: Texts, values: Texts, size: int, written: Array) -> int:
-    end, columns = 0, len(pieces.starts) - 2
-    for record in range(size):
-        for column in range(columns):
-            end = _copy(pieces, column, written, end, 0) - 1
-            end = _copy(values, column * size + record, written, end, 0) - 1
-        end = _copy(pieces, columns, written, end, NEWLINE)
-    return end
+def _total_length(starts: Array, lines: Array) -> int:
+    total = 0
+    for line in lines:
+        total += starts[line + np.uint32(1)] - starts[line] - 1
+    return total
 
 
 @kernel
-def _write_posteriors(names: Texts, chances: Texts, columns: Array, written: Array) -> int:
-    end, top = 0, columns.shape[1]
-    for record in range(len(columns)):
-        written[end] = ord("{")
-        end = opened = end + 1
-        for place in range(top):
-            if columns[record, place] >= 0:
-                end = _copy(names, columns[record, place], written, end, ord(":"))
-                end = _copy(chances, record * top + place, written, end, ord(","))
-        end -= end > opened
-        written[end], written[end + 1] = ord("}"), NEWLINE
-        end += 2
-    return end
+def _pack(data: Array, starts: Array, places: Array, packed: Array) -> None:
+    """As a MessagePack list, which is the quickest way to get many bytes objects out of one buffer."""
+    _write_header(packed, 0, LIST, places.shape[1])
+    end = HEADER
+    for record in range(places.shape[1]):
+        header, end = end, end + HEADER
+        for line in places[:, record]:
+            length = starts[line + np.uint32(1)] - starts[line] - 1
+            copy_bytes(packed, end, data, starts[line], length)
+            end += length
+        _write_header(packed, header, BYTES, end - header - HEADER)
+
+
+@kernel
+def _write_header(packed: Array, at: int, tag: int, length: int) -> None:
+    packed[at] = tag
+    for place in range(1, HEADER):
+        packed[at + place] = length >> 8 * (HEADER - 1 - place)

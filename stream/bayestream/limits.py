@@ -16,4 +16,6 @@ WAITING_LABELS = 50_000
 # Squares of numbers this large can still be summed.
 NUMBER = 1e100
 # A checkpoint of this many cells holds Redis for well under 50 ms.
-CHECKPOINT_CELLS = 12_000
+CHECKPOINT_CELLS = 20_000
+# Past this, little more would fit in it.
+FULL_CHECKPOINT_CELLS = 17_000

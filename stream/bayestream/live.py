@@ -3,9 +3,7 @@
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from bayestream.config import Config
 from bayestream.engine import Engine
 from bayestream.errors import RecordError, StaleError
 from bayestream.formats import Messages
@@ -16,10 +14,6 @@ from bayestream.store.model_store import FeedEnd, ModelStore
 from bayestream.store.replica import Replica
 
 LOAD_TRIES = 5
-
-
-def without_ledger(config: Config) -> Config:
-    return replace(config, labels=replace(config.labels, window_records=0))
 
 
 class LiveModel:
@@ -63,7 +57,7 @@ class LiveModel:
     def _load(self) -> None:
         for tries_left in reversed(range(LOAD_TRIES)):
             replica = Replica(self.store, self.store.existing_head())
-            engine = Engine(without_ledger(replica.head.meta.stored_config()))
+            engine = Engine(replica.head.meta.stored_config().without_ledger())
             engine.kind.keeps_score = False
             try:
                 for change in replica.load(engine.kind.find_table):

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import closing
 from numbers import Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -17,13 +17,15 @@ from bayestream.engine import SLICE_RECORDS, Engine
 from bayestream.errors import ConfigError, RecordError
 from bayestream.formats import Messages
 from bayestream.json_columns import as_list
+from bayestream.models.classifier import Classifier
 from bayestream.models.kind import Mode
+from bayestream.models.one_by_one import OneByOne
 from bayestream.records import Records
 from bayestream.values import name_of
 
 Record = Mapping[Any, Any] | bytes | str
-# Where the label goes when the fields are added on sight, so that it clashes with no feature.
-OWN_LABEL = "(label)"
+# Where the label and the id go when the fields are added on sight, so that they clash with no feature.
+OWN_COLUMNS = {"label": "(label)", "id": "(id)"}
 
 
 class Model(base.Classifier):  # type: ignore[misc]
@@ -40,6 +42,10 @@ class Model(base.Classifier):  # type: ignore[misc]
     'cat'
     """
 
+    _one_by_one: OneByOne | None = None
+    # The keys that have been given a field.
+    _keys = frozenset[str]()
+
     def __init__(
         self, config: str | Path | Mapping[str, Any] | Config | None = None, likelihood: str | None = None
     ) -> None:
@@ -51,9 +57,6 @@ class Model(base.Classifier):  # type: ignore[misc]
         # Labels as the caller spells them, by their names in the tables.
         self._originals: dict[str, Hashable] = {}
         self._engine: Engine | None = None
-        # The record that was scored last, and one that waits to be learned, with its label.
-        self._scored: Record | None = None
-        self._deferred: tuple[Record, Any] | None = None
         if config is not None or likelihood:
             self._start([])
 
@@ -81,12 +84,10 @@ class Model(base.Classifier):  # type: ignore[misc]
         return model
 
     def learn_one(self, x: Record, y: Any) -> None:
-        engine, self._scored, scored = self._engine, None, self._scored
         self._add_fields([x])
-        # Just scored, and of a known class, it cannot be refused. Learning it with the next call halves the overhead.
-        is_sound = engine and engine is self._engine and not engine.config.learning.half_life
-        if is_sound and scored is not None and scored == x and self._is_known(y):
-            self._deferred = scored, y
+        name = name_of(y)
+        if name in self._originals and (quick := self._read_one(x)) and name in quick.kind.labels.columns:
+            quick.learn(quick.kind.labels.columns[name])
         else:
             self._learn([x], [y])
 
@@ -96,14 +97,17 @@ class Model(base.Classifier):  # type: ignore[misc]
 
     def predict_proba_one(self, x: Record, **_: Any) -> dict[Hashable, float]:
         """As river expects, a sole class has probability 1. `predict_one` gives None until there are two."""
-        posterior = self._posteriors([x])[0]
-        self._scored = _unchanging_copy(x)
-        return posterior
+        if not (quick := self._read_one(x)):
+            return self._posteriors([x])[0]
+        quick.score()
+        return self._respelled(quick.posteriors.as_list()[0])
 
     def predict_one(self, x: Record, **_: Any) -> Hashable | None:
-        prediction = self._predictions([x])[0]
-        self._scored = _unchanging_copy(x)
-        return prediction
+        if not (quick := self._read_one(x)):
+            return self._predictions([x])[0]
+        quick.score()
+        name = quick.ranking.predictions().as_list()[0]
+        return self._originals.get(name, name)
 
     def predict_proba_many(self, X: Any) -> Any:
         import pandas as pd
@@ -131,7 +135,8 @@ class Model(base.Classifier):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         tables = msgspec.msgpack.encode(self._engine.kind.dump()) if self._engine else None
-        return {**vars(self), "_engine": (self._engine.config, tables) if self._engine else None}
+        engine = (self._engine.config, tables) if self._engine else None
+        return {**vars(self), "_engine": engine, "_one_by_one": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -141,13 +146,14 @@ class Model(base.Classifier):  # type: ignore[misc]
 
     def _start(self, tables: Iterable[Change], config: Config | None = None) -> None:
         textbook = {"train": "always", "weights": "fixed"}
-        on_sight = {"name": "model", "input": {"label": OWN_LABEL}, "learning": textbook, "fields": self._fields}
+        on_sight = {"name": "model", "input": OWN_COLUMNS, "learning": textbook, "fields": self._fields}
         config = config or load_config(on_sight if self.config is None else self.config)
         if config.kind != "classifier":
             raise ConfigError(f'Model needs kind = "classifier", not "{config.kind}".')
         everything = replace(config.output, top=0, reasons=0)
-        no_ledger, no_sequences = (replace(config.labels, window_records=0), replace(config.input, sequence=None))
-        self._engine = Engine(replace(config, input=no_sequences, output=everything, labels=no_ledger))
+        no_sequences = replace(config.input, sequence=None)
+        self._engine = Engine(replace(config.without_ledger(), input=no_sequences, output=everything))
+        self._one_by_one = None
         self._engine.kind.keeps_score = False
         for change in tables:
             self._engine.kind.merge(change)
@@ -155,17 +161,26 @@ class Model(base.Classifier):  # type: ignore[misc]
     def _add_fields(self, rows: Sequence[Any]) -> None:
         added = {}
         for row in rows if self.config is None and not self.likelihood else ():
-            for key, value in _as_dict(row).items():
+            for key, value in () if self._keys.issuperset(_as_dict(row)) else row.items():
                 name = _key(key).replace("%", "%25").replace(":", "%3A") + "."
                 if name not in self._fields and name not in added and name_of(value):
                     is_number = isinstance(value, Real) and not isinstance(value, bool)
                     added[name] = {"column": _key(key), "likelihood": "gaussian" if is_number else "categorical"}
+                    self._keys |= {_key(key)}
         if added:
             self._fields = self._fields | added
             self._start(self._engine.kind.dump() if self._engine else [])
 
-    def _is_known(self, label: Any) -> bool:
-        return self._engine is not None and name_of(label) in self._originals.keys() & self._engine.kind.labels.columns
+    def _read_one(self, x: Record) -> OneByOne | None:
+        """None if the record must go as a batch of one."""
+        engine, quick = self._engine, self._one_by_one
+        if engine is None:
+            return None
+        if quick is None or quick.width != len(engine.kind.labels.names):
+            if not OneByOne.suits(kind := cast(Classifier, engine.kind)):
+                return None
+            quick = self._one_by_one = OneByOne(kind, lambda row: self._records(engine, [row]))
+        return quick if quick.read(self._checked(engine, x)) else None
 
     def _learn(self, rows: Sequence[Any], labels: list[Any]) -> None:
         if len(rows) != len(labels):
@@ -176,9 +191,11 @@ class Model(base.Classifier):  # type: ignore[misc]
         self._answer(rows, "", Mode(answer=False), labels)
 
     def _posteriors(self, rows: Sequence[Any]) -> list[dict[Hashable, float]]:
-        originals, posteriors = self._originals, self._answer(rows, "posterior", Mode(learn=False))
-        sole = dict.fromkeys(self._engine.kind.labels.names[:1] if self._engine else (), 1.0)
-        return [{originals.get(name, name): chance for name, chance in (own or sole).items()} for own in posteriors]
+        return list(map(self._respelled, self._answer(rows, "posterior", Mode(learn=False))))
+
+    def _respelled(self, posterior: dict[str, float] | None) -> dict[Hashable, float]:
+        posterior = posterior or dict.fromkeys(self._engine.kind.labels.names[:1] if self._engine else (), 1.0)
+        return dict(zip(map(self._originals.get, posterior, posterior), posterior.values(), strict=True))
 
     def _predictions(self, rows: Sequence[Any]) -> list[Hashable | None]:
         return [self._originals.get(name, name) for name in self._answer(rows, "prediction", Mode(learn=False))]
@@ -186,50 +203,41 @@ class Model(base.Classifier):  # type: ignore[misc]
     def _answer(self, rows: Sequence[Any], column: str, mode: Mode, labels: list[Any] | None = None) -> list[Any]:
         if self._engine is None:
             return [None] * len(rows)
-        if not rows:
-            return []
-        if self._engine.config.input.format == "json":
-            rows = list(map(_as_dict, rows))
-        elif not all(isinstance(row, bytes | str) for row in rows):
-            raise RecordError("this model takes each document as bytes or str")
-        results, problems, asked = list[Any](), dict[int, str](), len(rows)
-        if self._deferred:
-            (row, label), self._deferred = self._deferred, None
-            rows, labels = [row, *rows], [label, *(labels or [None] * asked)]
-            mode = Mode(answer=mode.answer, explain=mode.explain)
-        self._scored, ahead = None, len(rows) - asked
+        rows = [self._checked(self._engine, row) for row in rows]
+        results, problems = list[Any](), dict[int, str]()
         for start in range(0, len(rows), SLICE_RECORDS):
             records = self._records(self._engine, rows[start : start + SLICE_RECORDS])
             label_column = self._engine.config.input.label
             records.columns[label_column] = labels[start : start + records.size] if labels else [None] * records.size
             for answers in self._engine.kind.score_and_learn(records, mode):
                 results += as_list(answers.columns.get(column, ()))
-            problems |= {start + index - ahead: problem for index, problem in records.problems.items()}
+            problems |= {start + index: problem for index, problem in records.problems.items()}
         if problems:
             first = min(problems)
             raise RecordError(
-                problems[first] if asked == 1 else f"row {first}, of {len(problems)} refused: {problems[first]}"
+                problems[first] if len(rows) == 1 else f"row {first}, of {len(problems)} refused: {problems[first]}"
             )
-        return results[ahead:]
+        return results
+
+    def _checked(self, engine: Engine, row: Any) -> Record:
+        if engine.config.input.format != "json":
+            if not isinstance(row, bytes | str):
+                raise RecordError("this model takes each document as bytes or str")
+            return row
+        row = _as_dict(row)
+        if self.config is None and not {str}.issuperset(map(type, row)):
+            return {_key(key): value for key, value in row.items()}
+        return row  # type: ignore[no-any-return]
 
     def _records(self, engine: Engine, rows: Sequence[Any]) -> Records:
         if engine.config.input.format != "json":
             values = [row.encode() if isinstance(row, str) else row for row in rows]
             return engine.decode(Messages(values, [None] * len(rows), range(len(rows))))
-        if self.config is not None:
-            return Records.from_objects(engine.config, rows)
-        records = Records.from_objects(
-            engine.config, [{_key(key): value for key, value in _as_dict(row).items()} for row in rows]
-        )
-        # With no config, no column is expected.
-        records.problems.clear()
+        records = Records.from_objects(engine.config, rows)
+        if self.config is None:
+            # With no config, no column is expected.
+            records.problems.clear()
         return records
-
-
-def _unchanging_copy(record: Record) -> Record | None:
-    if isinstance(record, bytes | str):
-        return record
-    return dict(record) if {str, int, float, bool}.issuperset(map(type, record.values())) else None
 
 
 def _key(key: Any) -> str:
@@ -237,7 +245,7 @@ def _key(key: Any) -> str:
 
 
 def _as_dict(row: Any) -> Mapping[Any, Any]:
-    if not isinstance(row, Mapping):
+    if not isinstance(row, dict | Mapping):
         raise RecordError(f"not an object: this model takes dicts, not {type(row).__name__}")
     return row
 

@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
-from unicodedata import is_normalized
 
 import numpy as np
 
 from bayestream import limits
-from bayestream.columns import WHOLE_RECORD, Absent, join_columns, look_up
+from bayestream.columns import Absent, join_columns, pick
 from bayestream.config import Config, as_list
 from bayestream.errors import RecordError
 from bayestream.jit import Array
-from bayestream.values import describe, folded, moment_of, name_of, number_of
+from bayestream.values import describe, folded, moment_of, name_of, number_of, plain_names
 
 Value = TypeVar("Value")
 PLAIN_MOMENTS = re.compile(r"(?:[0-9]{4}-..-..[ T]..:..:[0-9]{2}(?:\n|\Z))*+")
@@ -45,7 +44,8 @@ class Records:
     @classmethod
     def from_objects(cls, config: Config, objects: Sequence[Mapping[Any, Any]]) -> Self:
         """Rejects each that has none of the configured columns."""
-        found = {column: _pick(objects, column, config) for column in config.columns}
+        named = dict.fromkeys(config.columns)
+        found = {column: [pick(record, column, named) for record in objects] for column in named}
         columns = {name: [None if value is Absent else value for value in values] for name, values in found.items()}
         records, wanted = cls(config, len(objects), columns), config.feature_columns
         for index, first in enumerate(found[wanted[0]]):
@@ -73,10 +73,8 @@ class Records:
 
     def _read_names(self, column: str) -> list[str]:
         values = self.columns[column]
-        with suppress(TypeError):
-            names = list(map(str.strip, values))
-            if max(set(map(len, names))) <= limits.NAME_CHARS and is_normalized("NFC", "\n".join(names)):
-                return names
+        if (names := plain_names(values)) is not None:
+            return names
         return [""] * self.size if values.count(None) == self.size else self.each(column, name_of)
 
     def numbers(self, column: str) -> Array:
@@ -104,8 +102,12 @@ class Records:
 
     def labels(self, known: Iterable[str] = ()) -> list[str]:
         """A label that differs from a class only in letter case is that class, unless input.labels lists both."""
-        labels, allowed = self._read_names(self.config.input.label), self.config.input.labels
+        column, allowed = self.config.input.label, self.config.input.labels
         classes = {"", *map(str, allowed or known)}
+        with suppress(TypeError):
+            if classes.issuperset(self.columns[column]):
+                return self.columns[column]
+        labels = self._read_names(column)
         if classes.issuperset(labels):
             return labels
         spelling = {folded(name): name for name in sorted(classes)}
@@ -132,10 +134,3 @@ class Records:
                 return np.frombuffer(together.encode() + b"\n", "S19,S1")["f0"].astype(SECONDS).reshape(self.size)
         moments = self.each(column, lambda value: moment_of(value, settings))
         return np.array([(at.replace(tzinfo=None) - EPOCH) // SECOND if at else None for at in moments], SECONDS)
-
-
-def _pick(objects: Sequence[Mapping[Any, Any]], column: str, config: Config) -> list[Any]:
-    if column != WHOLE_RECORD:
-        return [look_up(record, column) for record in objects]
-    named = set(config.columns)
-    return [{key: value for key, value in record.items() if key not in named} for record in objects]

@@ -6,6 +6,7 @@ Each reader raises RecordError for a value it cannot take. null, NaN and "" are 
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from numbers import Integral, Real
@@ -37,9 +38,9 @@ def text_of(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, Integral):
+    if isinstance(value, int | Integral):
         return str(value)
-    if isinstance(value, Real):
+    if isinstance(value, float | Real):
         number = float(value)
         return "" if math.isnan(number) else str(int(number)) if number.is_integer() else repr(number)
     if isinstance(value, date | time):
@@ -54,6 +55,17 @@ def name_of(value: Any) -> str:
     if len(name) > limits.NAME_CHARS:
         raise RecordError(f"too long: {len(name)} characters, and the limit is {limits.NAME_CHARS}")
     return name
+
+
+def plain_names(values: Iterable[Any]) -> list[str] | None:
+    """`name_of` each, far quicker, if all are text that needs no more than stripping."""
+    try:
+        names = list(map(str.strip, values))
+    except TypeError:
+        return None
+    together = "\n".join(names)
+    is_short = len(together) <= limits.NAME_CHARS or max(set(map(len, names))) <= limits.NAME_CHARS
+    return names if is_short and unicodedata.is_normalized("NFC", together) else None
 
 
 def folded(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from bayestream.features.categories import Categories
 from bayestream.features.text import Tokeniser
 from bayestream.features.tokens import Tokens, counted_values
 from bayestream.records import Records
-from bayestream.values import name_of, number_of, text_of
+from bayestream.values import name_of, number_of, plain_names, text_of
 
 
 class Bags:
@@ -31,7 +32,7 @@ class Bags:
         if all({str}.issuperset(map(type, values)) for values in columns):
             return self.tokeniser(columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True))))
 
-        rows = list(zip(*(records.each(column, _text_or_bag) for column in self.field.columns), strict=True))
+        rows = list(zip(*(records.each(column, text_or_bag) for column in self.field.columns), strict=True))
         texts = ["\n".join([part for part in row if isinstance(part, str) and part]) for row in rows]
         bags = [_sum_bags([part for part in row if isinstance(part, dict)]) for row in rows]
         if not any(texts):
@@ -53,13 +54,17 @@ def _sum_bags(bags: list[dict[str, float]]) -> dict[str, float]:
     return total
 
 
-def _text_or_bag(value: Any) -> str | dict[str, float]:
+def text_or_bag(value: Any) -> str | dict[str, float]:
     if isinstance(value, list | tuple | np.ndarray):
         value = Counter(map(name_of, value))
     if not isinstance(value, dict):
         return text_of(value)
     if len(value) > limits.TOKENS_PER_FIELD:
         raise RecordError(f"too large: {len(value)} tokens, and the limit is {limits.TOKENS_PER_FIELD}")
+    with suppress(TypeError, ValueError):
+        is_sound = all(value) and min(value.values()) > 0 and sum(value.values()) <= limits.NUMBER
+        if is_sound and plain_names(value) == [*value]:
+            return dict(value)
     bag: dict[str, float] = {}
     for key, count in value.items():
         name, times = (name_of(" ".join(map(text_of, key)) if isinstance(key, tuple) else key), number_of(count))

@@ -1,9 +1,10 @@
 """A field's one value for each record: a column as it is, or a part of a date, a bin or a map cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, repeat
+from operator import contains
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ REMEMBERED_NAMES = 100_000
 
 def _since_epoch(moments: Array, unit: str) -> Array:
     return moments.astype(f"datetime64[{unit}]").astype(np.int64)
+
+
+def _flags(truths: Iterable[bool]) -> Array:
+    return np.frombuffer(bytearray(truths), bool)
 
 
 # A part of a date -> its number for each moment, how to spell that, and how many there are if they repeat.
@@ -62,8 +67,11 @@ class Categories:
         if field.bins:
             edges = [text_of(edge) for edge in field.bins]
             self.choices = [f"<{edges[0]}", *(f"{low}..{high}" for low, high in pairwise(edges)), f">={edges[-1]}"]
+        elif field.contains is not None:
+            self.choices = ["no", "yes"]
         elif field.part and (count := PARTS[field.part][2]):
             self.choices = list(map(PARTS[field.part][1], range(count)))
+        self.is_verbatim = len(field.columns) == 1 and not (self.choices or field.part or field.cell)
         self._choice_tokens = cache(lambda: whole_values(self.choices or ()))
 
     def tokens(self, records: Records) -> Tokens:
@@ -85,22 +93,22 @@ class Categories:
         if self.field.part:
             moments, (number, _, count) = records.moments(column), PARTS[self.field.part]
             return number(moments) % count if count else number(moments), ~np.isnat(moments)
+        if self.field.contains is not None:
+            names, wanted = records.names(column), self.field.contains.lower()
+            lowered = names if wanted == wanted.upper() else map(str.lower, names)
+            return _flags(map(contains, lowered, repeat(wanted))), _flags(map(bool, names))
         numbers = records.numbers(column)
         return np.searchsorted(self.field.bins or (), numbers, "right"), ~np.isnan(numbers)
 
     def _column(self, records: Records, column: str) -> list[str]:
         field = self.field
-        if field.part or field.bins:
+        if field.part or self.choices:
             numbers, is_present = self._choose(records, column)
             spell = self.choices.__getitem__ if self.choices else Names(PARTS[field.part or ""][1]).__getitem__
             return [
                 spell(number) if present else ""
                 for number, present in zip(numbers.tolist(), is_present.tolist(), strict=True)
             ]
-        if field.contains is not None:
-            names, wanted = records.names(column), field.contains.lower()
-            lowered = names if wanted == wanted.upper() else map(str.lower, names)
-            return [name and ("yes" if wanted in name else "no") for name in lowered]
         return records.names(column)
 
     def _cells(self, records: Records, width: float) -> list[str]:

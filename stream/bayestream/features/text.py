@@ -47,16 +47,20 @@ class Tokeniser:
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         texts = [unicodedata.normalize("NFC", text[: self.rules.first_bytes]) for text in texts]
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        most = np.minimum(lengths * max(self.rules[:2]), limits.TOKENS_PER_FIELD)
-        packed = pack(texts)
+        lengths = list(map(len, texts))
+        packed, longest = pack(texts), max(lengths)
+        most = min(longest * max(self.rules[:2]), limits.TOKENS_PER_FIELD)
         # A character may gain a space before it, and a byte when it is lower-cased.
-        text = np.empty(len(NEGATED) + len(packed) + 2 * int(lengths.sum()), np.uint8)
-        items, bounds = np.empty(most.sum(), TOKEN), np.zeros(len(texts) + 1, np.int64)
-        units = np.empty(lengths.max() + 1, UNIT)
-        seen = np.full(4 << int(most.max()).bit_length(), -1, np.int32)
-        words = (self.alphabet, self.stop_words, self.negation)
-        _tokenise(packed, *words, self.rules, units, seen, text, items, bounds)
+        text = np.empty(len(NEGATED) + len(packed) + 2 * sum(lengths), np.uint8)
+        units, seen = np.empty(longest + 1, UNIT), np.full(4 << most.bit_length(), -1, np.int32)
+        # Room for the most that there could be would be ten times too much, and slow to get.
+        room, bounds = len(packed) // 3 + most + 1, np.zeros(len(texts) + 1, np.int64)
+        items, words = np.empty(room, TOKEN), (self.alphabet, self.stop_words, self.negation)
+        place = (0, 0, len(NEGATED))
+        while (place := _tokenise(packed, *words, self.rules, units, seen, text, items, bounds, most, place))[0] < len(
+            texts
+        ):
+            items = np.concatenate([items, np.empty_like(items)])
         return Tokens(text, items[: bounds[-1]], bounds)
 
 
@@ -72,17 +76,22 @@ def _tokenise(
     text: Array,
     items: Array,
     bounds: Array,
-) -> None:
+    most: int,
+    place: tuple[int, int, int],
+) -> tuple[int, int, int]:
+    """Goes on from a record, a place in `packed` and one in `text`, while `most` more items would fit."""
     for position, byte in enumerate(NEGATED):
         text[position] = byte
-    written, end = len(NEGATED), 0
-    for record in range(len(bounds) - 1):
+    record, end, written = place
+    while record < len(bounds) - 1 and bounds[record] + most < len(items):
         start, end = string_at(packed, end)
         stop = min(end, start + rules.first_bytes)
         while stop < end and packed[stop] & 0xC0 == 0x80:
             stop -= 1
         count, written = find_units(packed[start:stop], table, stop_words, negation, rules, units, text, written)
         bounds[record + 1] = _make_ngrams(units[:count], rules, seen, items, bounds[record])
+        record += 1
+    return record, end, written
 
 
 @kernel
@@ -150,34 +159,37 @@ def find_units(
 @kernel
 def _make_ngrams(units: Array, rules: Rules, seen: Array, items: Array, first: int) -> int:
     """Appends each distinct n-gram to `items`. Entries of `seen` below `first` are of earlier records."""
-    count, mask = first, len(seen) - 1
+    count, mask, last = first, len(seen) - 1, first + limits.TOKENS_PER_FIELD
     for head in range(len(units)):
         unit = units[head]
-        hash_ = unit.prefix_hash * POWERS[unit.end - unit.start] + unit.hash
-        tail, all_glued = head, True
+        hash_ = unit.prefix_hash * POWERS[np.uint32(unit.end - unit.start)] + unit.hash
+        tail, end, longest = head, unit.end, max(rules.ngrams, rules.character_ngrams)
         while True:
+            # Whether it is a repeat cannot be foreseen, so it is written in any case, and kept only if it is new.
+            token = items[np.uint64(count)]
+            token.hash, token.times, token.start, token.end = hash_, 0.0, unit.start, end
+            token.prefix, token.prefix_end = unit.prefix, unit.prefix_end
             slot = first_slot(hash_, len(seen))
-            while seen[slot] >= first and items[seen[slot]].hash != hash_:
+            while True:
+                held = np.int64(seen[np.uint64(slot)])
+                place = held + (count - held) * (held < first)
+                if items[np.uint64(place)].hash == hash_:
+                    break
                 slot = (slot + 1) & mask
-            if seen[slot] >= first:
-                items[seen[slot]].times += 1
-            elif count - first < limits.TOKENS_PER_FIELD:
-                token = items[count]
-                token.hash, token.times, token.start, token.end = hash_, 1.0, unit.start, units[tail].end
-                token.prefix, token.prefix_end = unit.prefix, unit.prefix_end
-                seen[slot] = count
-                count += 1
+            if place < last:
+                items[np.uint64(place)].times += 1
+                seen[np.uint64(slot)] = place
+                count += place == count
 
             tail += 1
-            if tail == len(units) or units[tail].link == APART:
+            if tail == len(units):
                 break
-            following = units[tail]
-            all_glued = all_glued and following.link == GLUED
-            if tail - head >= (max(rules.ngrams, rules.character_ngrams) if all_glued else rules.ngrams):
+            following = units[np.uint64(tail)]
+            longest = longest if following.link == GLUED else rules.ngrams
+            if (tail - head >= longest) | (following.link == APART):
                 break
-            if following.link == SPACED:
-                hash_ = extend_hash(hash_, ord(" "))
-            hash_ = hash_ * POWERS[following.end - following.start] + following.hash
+            hash_ = extend_hash(hash_, ord(" ")) if following.link == SPACED else hash_
+            hash_, end = hash_ * POWERS[np.uint32(following.end - following.start)] + following.hash, following.end
     return count
 
 
@@ -186,7 +198,10 @@ def read_character(source: Array, position: int, table: Array) -> tuple[int, int
     """The role and the written form of the UTF-8 character at `position`, and where the next starts."""
     code = int(source[np.uint64(position)]) + 0
     position += 1
-    if code >= 0x80:
+    if 0xE0 <= code < 0xF0:
+        code = (code & 15) << 12 | (source[np.uint64(position)] & 0x3F) << 6 | source[np.uint64(position + 1)] & 0x3F
+        position += 2
+    elif code >= 0x80:
         extra = 1 + (code >= 0xE0) + (code >= 0xF0)
         code &= 0x3F >> extra
         for _ in range(extra):
@@ -203,6 +218,11 @@ def write_character(code: int, text: Array, position: int, hash_: np.uint64) -> 
     if code < 0x80:
         text[np.uint64(position)] = code
         return position + 1, extend_hash(hash_, code)
+    if 0x800 <= code < 0x10000:
+        for byte in (0xE0 | code >> 12, 0x80 | code >> 6 & 0x3F, 0x80 | code & 0x3F):
+            text[np.uint64(position)] = byte
+            position, hash_ = position + 1, extend_hash(hash_, byte)
+        return position, hash_
     extra = 1 + (code >= 0x800) + (code >= 0x10000)
     byte = (0xFF80 >> extra) & 0xFF | code >> (6 * extra)
     for remaining in range(extra, -1, -1):

@@ -1,12 +1,13 @@
 """The tokens of a batch: spans of one byte buffer, with no Python object for each."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.jit import Array, call_and_bind, kernel, kernel_step
 
 # A token's text is its prefix, such as a header's name, and then its own span.
 TOKEN = np.dtype(
@@ -17,7 +18,9 @@ TOKEN = np.dtype(
 BASE = np.uint64(0x9E3779B97F4A7C15)
 MIXER = np.uint64(0xBF58476D1CE4E5B9)
 POWERS = np.cumprod(np.append(np.uint64(1), np.full(4095, BASE)))
+HELD_BYTES = 1100
 _encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
 _decode = msgspec.msgpack.Decoder(list[str]).decode
 
 
@@ -42,8 +45,12 @@ class Tokens(NamedTuple):
 
 def pack(strings: Sequence[str]) -> Array:
     """MessagePack is the quickest way to get many strings into one buffer. `string_at` walks it."""
-    header = 1 if len(strings) < 16 else 3 if len(strings) < 1 << 16 else 5
-    return np.frombuffer(bytearray(_encode(strings)), np.uint8)[header:]
+    _encode_into(strings, packed := bytearray())
+    return np.frombuffer(packed, np.uint8, offset=_header_bytes(len(strings)))
+
+
+def _header_bytes(strings: int) -> int:
+    return 1 if strings < 16 else 3 if strings < 1 << 16 else 5
 
 
 def as_list(packed: Array, count: int) -> bytes:
@@ -67,6 +74,32 @@ def counted_values(bags: Sequence[dict[str, float]]) -> Tokens:
     text, items, _ = whole_values([name for bag in bags for name in bag])
     items["times"] = [times for bag in bags for times in bag.values()]
     return Tokens(text, items, np.cumsum([0, *map(len, bags)]))
+
+
+class Holder:
+    """One record's tokens, in arrays that stay the same from record to record."""
+
+    def __init__(self, most: int) -> None:
+        self.tokens = Tokens(np.empty(HELD_BYTES + 16 * most, np.uint8), np.zeros(most, TOKEN), np.zeros(2, np.int64))
+        self._text, self._bounds, self._times = (
+            self.tokens.text.data,
+            self.tokens.bounds.data,
+            self.tokens.items["times"],
+        )
+        self._hash = call_and_bind(partial(_hash_held, self.tokens))
+
+    def hold_number(self, number: float) -> bool:
+        self._times[0], self._bounds[1] = number, number == number
+        return True
+
+    def hold_bag(self, bag: dict[str, float]) -> bool:
+        """Returns whether it fits."""
+        packed = _encode([*bag])[_header_bytes(len(bag)) :]
+        if len(bag) > len(self._times) or len(packed) > len(self._text):
+            return False
+        self._text[: len(packed)], self._times[: len(bag)], self._bounds[1] = packed, [*bag.values()], len(bag)
+        self._hash()
+        return True
 
 
 def no_values(records: int) -> Tokens:
@@ -117,11 +150,23 @@ def _hash_whole_values(text: Array, items: Array, bounds: Array) -> None:
     for record in range(len(bounds) - 1):
         start, end = string_at(text, end)
         if end > start:
-            hash_ = np.uint64(0)
-            for byte in text[start:end]:
-                hash_ = extend_hash(hash_, byte)
-            token = items[count]
-            token.hash, token.times, token.start, token.end = hash_, 1.0, start, end
-            token.prefix = token.prefix_end = 0
+            _make_whole(items[count], text, start, end)
+            items[count].times = 1.0
             count += 1
         bounds[record + 1] = count
+
+
+@kernel
+def _hash_held(tokens: Tokens) -> None:
+    end = 0
+    for token in tokens.items[: tokens.bounds[1]]:
+        start, end = string_at(tokens.text, end)
+        _make_whole(token, tokens.text, start, end)
+
+
+@kernel_step
+def _make_whole(token: Any, text: Array, start: int, end: int) -> None:
+    hash_ = np.uint64(0)
+    for byte in text[start:end]:
+        hash_ = extend_hash(hash_, byte)
+    token.hash, token.start, token.end, token.prefix, token.prefix_end = hash_, start, end, 0, 0

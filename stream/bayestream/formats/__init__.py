@@ -88,7 +88,7 @@ class Decoder:
 
 def _readable(values: list[bytes | None], records: Records) -> list[bytes]:
     with suppress(TypeError):
-        if max(map(len, values)) <= limits.RECORD_BYTES:  # type: ignore[arg-type]
+        if sum(map(len, values)) <= limits.RECORD_BYTES:  # type: ignore[arg-type]
             return list[Any](values)
     readable = [value if value is not None and len(value) <= limits.RECORD_BYTES else b"" for value in values]
     for index, value in enumerate(values):

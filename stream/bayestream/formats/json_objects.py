@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -46,7 +47,8 @@ class JsonObjects:
             whole = Records.from_objects(self.config, rows)
             records.columns, records.problems = whole.columns, whole.problems | records.problems
         else:
-            by_key = dict(zip(self.slots, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=True))
+            flat = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
+            by_key = {key: flat[number :: len(self.slots)] for number, key in enumerate(self.slots)}
             records.columns = {column: _column(by_key, column) for column in self.config.columns}
             self._reject_strangers(values, records)
 
@@ -70,10 +72,10 @@ class JsonObjects:
             return self.shape()
 
 
-def _column(by_key: dict[str, tuple[Any, ...]], column: str) -> list[Any]:
+def _column(by_key: dict[str, list[Any]], column: str) -> list[Any]:
     head, dot, rest = column.partition(".")
     if not dot:
-        return list(by_key[column])
+        return by_key[column]
     nested = (look_up(parent, rest) for parent in by_key[head])
     return [
         flat if flat is not None or own is Absent else own for flat, own in zip(by_key[column], nested, strict=True)

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from fast_mail_parser import MimeStructureError, ParseError, PyLazyMimePart, parse_email_tree
@@ -11,13 +12,17 @@ from selectolax.lexbor import LexborHTMLParser
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.errors import RecordError
-from bayestream.formats.mail_headers import Split, split_mails, without_verdicts
+from bayestream.formats.mail_headers import Split, split_mails
 from bayestream.records import Records
 
 # How much HTML may be needed for each byte of text. UTF-16 needs two, and quoted-printable three.
 MARKUP = 3
 CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE)
 NEEDS_ALL = re.compile(rb"multipart/|message/|text/html", re.IGNORECASE)
+# Any transfer encoding would change this, or fail on it.
+PROBE = b"a=41 \xff\n"
+SHORT_MIME_BYTES = 300
+SUBJECT_VERDICT = re.compile(r"\nsubject:(?:\*+|\[|\{) ?(?i:spam|junk)\??\(?[ \d.]*\)?(?:\*+|\]|\}):? ?")
 DOUBLE_BYTE_RUN = re.compile(rb"[\x80-\xff]{6}")
 HTML_BODY = re.compile(rb"<[bB][oO][dD][yY]")
 # Other tags may split a word, which a reader sees whole.
@@ -60,14 +65,19 @@ class MailFormat:
 
     def _headers(self, lines: bytes) -> str:
         text = lines.decode() if lines.isascii() else lines.decode(self._undeclared_charset(lines), "replace")
-        return without_verdicts(_decode_words(text) if "=?" in text else text)
+        return SUBJECT_VERDICT.sub("\nsubject:", _decode_words(text))
 
     def _body(self, mail: bytes, split: Split) -> str:
         # A single part of text need not be decoded past what is read. Quoted-printable can triple it.
-        enough = len(mail) if NEEDS_ALL.search(split.mime) else 2 * MARKUP * self.body_bytes
-        body = mail[split.body_start : split.body_start + enough]
+        enough = 2 * MARKUP * self.body_bytes
         if not split.mime:
-            return self._decode(body.removeprefix(codecs.BOM_UTF8), None)
+            return self._decode(mail[split.body_start : split.body_start + enough].removeprefix(codecs.BOM_UTF8), None)
+        if len(split.mime) <= SHORT_MIME_BYTES and (plain := _unencoded_text(split.mime)):
+            return self._text(
+                mail[split.body_start : None if plain[0] == "text/html" else split.body_start + enough], *plain
+            )
+        enough = len(mail) if NEEDS_ALL.search(split.mime) else enough
+        body = mail[split.body_start : split.body_start + enough]
         if split.body_start + enough < len(mail):
             body = body[: body.rfind(b"\n") + 1] or body[: len(body) // 4 * 4]
         try:
@@ -98,7 +108,9 @@ class MailFormat:
         kind = part.content_type
         if not kind.startswith("text/") or part.disposition == "attachment":
             return f"{kind} {part.filename}"
-        content, charset = part.content or b"", _charset_in(content_type[:300])
+        return self._text(part.content or b"", kind, _charset_in(content_type[:300]))
+
+    def _text(self, content: bytes, kind: str, charset: str | None) -> str:
         if kind != "text/html":
             return self._decode(content, charset)
         # Style sheets before the body can be longer than all that is read.
@@ -124,16 +136,31 @@ class MailFormat:
 
 def _decode_words(lines: str) -> str:
     """RFC 2047, as in "=?utf-8?B?...?="."""
-    tidy = lines.split("\n")
-    for number, line in enumerate(tidy):
-        if "=?" in line and line.isascii():
-            name, _, value = line.partition(":")
-            try:
-                decoded = parse_email_tree(f"X: {value}\n\n", mode="metadata").headers["X"][0]
-            except (ParseError, LookupError):
-                continue
-            tidy[number] = f"{name}:{decoded}".replace("\n", " ")
-    return "\n".join(tidy)
+    pieces, done = list[str](), 0
+    while (found := lines.find("=?", done)) >= 0:
+        start, end = lines.find(":", lines.rfind("\n", 0, found)) + 1, lines.find("\n", found) % (len(lines) + 1)
+        pieces += lines[done:start], _decode_value(lines[start:end])
+        done = end
+    return "".join([*pieces, lines[done:]])
+
+
+def _decode_value(value: str) -> str:
+    try:
+        headers = parse_email_tree(f"X: {value}\n\n", mode="metadata").headers if value.isascii() else {"X": [value]}
+        return headers["X"][0].replace("\n", " ")
+    except (ParseError, LookupError):
+        return value
+
+
+@lru_cache(maxsize=1024)
+def _unencoded_text(mime: bytes) -> tuple[str, str | None] | None:
+    """The type and charset, if these headers say that the body is text as it stands. It then needs no parser."""
+    with suppress(ParseError):
+        if b"multipart/" not in mime:
+            root = parse_email_tree(b"%b\n%b" % (mime, PROBE), mode="lazy")
+            if root.content_type.startswith("text/") and root.content == PROBE:
+                return root.content_type, _charset_in(mime.decode("latin-1"))
+    return None
 
 
 def _visible_parts(part: PyLazyMimePart, depth: int) -> Iterator[PyLazyMimePart]:

@@ -1,12 +1,12 @@
 """A mail's headers as tidy lines, and the two that say how to read its body."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bayestream import limits
+from bayestream.intrinsics import find_byte
 from bayestream.jit import Array, kernel, kernel_step
 
 # Signatures and routing lines are long and say little, so each header gets only this much.
@@ -15,23 +15,28 @@ VALUE_BYTES = 200
 ENCODED_VALUE_BYTES = 1000
 # Headers past this are passed over, though the body is still found.
 BLOCK_BYTES = 32 << 10
-MIME_HEADERS = (np.frombuffer(b"content-type", np.uint8), np.frombuffer(b"content-transfer-encoding", np.uint8))
-# Another filter's verdict or a mailbox's flags would give the label away, and be missing from new mail.
-IGNORED = re.compile(
-    r"\n(?:x-(?:[^:]*(?:spam|junk|bogosity|virus|scanner|phish|verdict|razor|pyzor|crm114|barracuda|proofpoint)"
-    r"|status:|keywords:|labels?:|folder:|uid|imap|mozilla-|gm-|gmail-|evolution|kmail-|forefront|text-classif"
-    r"|ms-exchange-organization-)|spam|status:|lines:|content-length:).*"
-)
-SUBJECT_VERDICT = re.compile(r"\nsubject:(?:\*+|\[|\{) ?(?i:spam|junk)\??\(?[ \d.]*\)?(?:\*+|\]|\}):? ?")
+
+
+def _words(spaced: str) -> Array:
+    """A row for each, padded with zeros. A word that ends in a colon is a whole name."""
+    return np.array(spaced.split(), "S32").view(np.uint8).reshape(-1, 32)
+
+
+MIME_HEADERS = _words("content-type: content-transfer-encoding:")
 # Text with none of these, such as "URGENT: call now", is all body.
-KNOWN = re.compile(
-    rb"\n(?:received|return-path|delivered-to|from|to|subject|date|message-id|mime-version|content-type):"
+KNOWN = _words("received: return-path: delivered-to: from: to: subject: date: message-id: mime-version: content-type:")
+# Another filter's verdict or a mailbox's flags would give the label away, and be missing from new mail.
+IGNORED = _words("spam status: lines: content-length:")
+IGNORED_AFTER_X = _words(
+    "status: keywords: label: labels: folder: uid imap mozilla- gm- gmail- evolution kmail- forefront text-classif "
+    "ms-exchange-organization-"
 )
+IGNORED_WITHIN_X = _words("spam junk bogosity virus scanner phish verdict razor pyzor crm114 barracuda proofpoint")
 NEWLINE, COLON = ord("\n"), ord(":")
 
 
 class Split(NamedTuple):
-    # "\nname:value" for each header, unfolded, with its name in lower case.
+    # "\nname:value" for each header, unfolded, with its name in lower case. Those that are ignored are left out.
     lines: bytes
     # Content-Type and Content-Transfer-Encoding as they were written.
     mime: bytes
@@ -43,19 +48,13 @@ def split_mails(mails: Sequence[bytes]) -> list[Split]:
     written = np.empty(np.minimum(sizes, BLOCK_BYTES + 2 * ENCODED_VALUE_BYTES).sum() + 2 * len(mails), np.uint8)
     places = np.zeros((len(mails), 7), np.int64)
     _split_all(np.frombuffer(b"".join(mails), np.uint8), sizes, written, places)
-    tidy, splits = written[: places[-1, 1]].tobytes(), []
-    for mail, (start, end, body, type_start, type_end, coding_start, coding_end) in zip(
-        mails, places.tolist(), strict=True
-    ):
-        if KNOWN.search(tidy, start, end):
-            splits.append(Split(tidy[start:end], mail[type_start:type_end] + mail[coding_start:coding_end], body))
-        else:
-            splits.append(Split(b"", b"", 0))
-    return splits
-
-
-def without_verdicts(lines: str) -> str:
-    return SUBJECT_VERDICT.sub("\nsubject:", IGNORED.sub("", lines))
+    tidy = written[: places[-1, 1]].tobytes()
+    return [
+        Split(tidy[start:end], mail[type_start:type_end] + mail[coding_start:coding_end], body)
+        for mail, (start, end, body, type_start, type_end, coding_start, coding_end) in zip(
+            mails, places.tolist(), strict=True
+        )
+    ]
 
 
 @kernel
@@ -71,7 +70,7 @@ def _split_all(data: Array, sizes: Array, written: Array, places: Array) -> None
 def _split(mail: Array, written: Array, end: int, places: Array) -> int:
     """The headers end at a blank line, or at a line that is no header if the blank line is missing."""
     position, limit = 3 if len(mail) > 2 and mail[0] == 0xEF and mail[1] == 0xBB else 0, end + BLOCK_BYTES
-    first = position
+    first, is_mail = position, False
     while position < len(mail):
         start, position = position, _line_end(mail, position)
         if mail[start] == NEWLINE or (mail[start] == ord("\r") and position - start == 2):
@@ -91,22 +90,22 @@ def _split(mail: Array, written: Array, end: int, places: Array) -> int:
         while position < len(mail) and (mail[position] == ord(" ") or mail[position] == ord("\t")):
             position = _line_end(mail, position)
         name = mail[start:name_end]
-        for which, wanted in enumerate(MIME_HEADERS):
-            if not places[4 + 2 * which] and _is_named(name, wanted):
-                places[3 + 2 * which], places[4 + 2 * which] = start, position
-        if end < limit and len(name) <= limits.WORD_BYTES:
+        which = _word_at(name, 0, MIME_HEADERS)
+        if which >= 0 and not places[4 + 2 * which]:
+            places[3 + 2 * which], places[4 + 2 * which] = start, position
+        if end < limit and len(name) <= limits.WORD_BYTES and not _is_ignored(name):
             end = _write_header(name, mail[colon + 1 : position], written, end)
+            is_mail = is_mail or _word_at(name, 0, KNOWN) >= 0
+    if not is_mail:
+        places[2:] = 0
+        return int(places[0])
     places[2] = position
     return end
 
 
 @kernel_step
 def _line_end(mail: Array, position: int) -> int:
-    rest = mail[position:]
-    for offset in range(len(rest)):
-        if rest[offset] == NEWLINE:
-            return position + offset + 1
-    return len(mail)
+    return int(min(find_byte(mail, position, NEWLINE) + 1, len(mail)))
 
 
 @kernel_step
@@ -115,11 +114,25 @@ def _lower(byte: int) -> int:
 
 
 @kernel_step
-def _is_named(name: Array, wanted: Array) -> bool:
-    is_same = len(name) == len(wanted)
-    for offset in range(len(name) if is_same else 0):
-        is_same &= _lower(name[offset]) == wanted[offset]
-    return is_same
+def _word_at(name: Array, start: int, words: Array) -> int:
+    """Which of the words the name has at `start`, in any letter case, or -1."""
+    for which in range(len(words)):
+        offset = 0
+        while words[which, offset] == (_lower(name[start + offset]) if start + offset < len(name) else COLON):
+            offset += 1
+        if not words[which, offset]:
+            return which
+    return -1
+
+
+@kernel_step
+def _is_ignored(name: Array) -> bool:
+    if len(name) < 3 or _lower(name[0]) != ord("x") or name[1] != ord("-"):
+        return _word_at(name, 0, IGNORED) >= 0
+    is_ignored = _word_at(name, 2, IGNORED_AFTER_X) >= 0
+    for start in range(2, len(name) - 3):
+        is_ignored |= _word_at(name, start, IGNORED_WITHIN_X) >= 0
+    return is_ignored
 
 
 @kernel_step

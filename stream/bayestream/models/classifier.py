@@ -52,7 +52,7 @@ class Classifier(Kind):
             stop = self._begin_run(batch, lessons, start)
             labels = np.where(lessons.is_learned[start:stop], lessons.truths[start:stop], -1)
             amounts = self.forgetting.weights(lessons.times[start:stop]) if self.forgetting else np.ones(stop - start)
-            scored = self.fields.run(batch, start, labels, amounts, in_pieces)
+            scored = self.fields.run(batch, start, labels, amounts, in_pieces, self.leads)
             cells_each = lessons.ledger_cells(start, stop) + (self.running.cells_each if self.running else 0)
             for first, last in self.pieces(start, stop, cells_each):
                 yield self._conclude(scored, lessons, slice(first, last), sequences, mode, in_pieces)
@@ -97,12 +97,11 @@ class Classifier(Kind):
         entry = self.ledger.entry_for(lessons.plan, record)
         labels = self.labels.with_codes(np.array([entry["label"]]))
         amounts = -(self.forgetting.weights(np.array([entry["dated"]])) if self.forgetting else np.ones(1))
-        scored = self.fields.run(batch, record, labels, amounts, False, int(entry["counted"]))
+        scored = self.fields.run(batch, record, labels, amounts, False, False, int(entry["counted"]))
         self.combiner.take_back(labels, amounts)
         if self.saving:
             self.fields.settle(scored, slice(0, 1))
-            for table in self.count_tables:
-                table.settle()
+            self._settle()
 
     def _conclude(
         self, scored: Scored, lessons: Lessons, part: slice, sequences: list[str] | None, mode: Mode, in_pieces: bool
@@ -127,7 +126,7 @@ class Classifier(Kind):
         columns: dict[str, Column] = {}
         if mode.answer:
             posteriors = ranking.posteriors()
-            columns = {"prediction": ranking.predictions(), "posterior": posteriors, "label": lessons.names[part]}
+            columns = {"prediction": ranking.predictions(), "posterior": posteriors, "label": lessons.published(part)}
         if sequences is not None:
             running = self._run_on(sequences[part], combined, lessons.is_new[part], mode)
             if mode.answer:
@@ -137,7 +136,7 @@ class Classifier(Kind):
             if output.reasons:
                 columns["reasons"] = explanations.reasons(output.reasons)
             if mode.explain:
-                columns["steps"] = explanations.steps(posteriors.as_dicts())
+                columns["steps"] = explanations.steps(posteriors.as_list())
         return Answers(part.start, part.stop, columns)
 
     def _run_on(self, sequences: list[str], combined: Combined, is_new: Array, mode: Mode) -> Array:

@@ -1,6 +1,7 @@
 """Token counts by class: the Python side of sparse.py."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import cast
 
@@ -10,7 +11,7 @@ from msgspec import Raw
 from bayestream import limits
 from bayestream.changes import Change, Merge
 from bayestream.features.tokens import Tokens, as_list, unpack, whole_values
-from bayestream.jit import Array, kernel
+from bayestream.jit import Array, Step, kernel
 from bayestream.models import sparse
 from bayestream.models.sparse import CELL, CELLS, ENTRY, JOURNAL, LIVE_CELLS, MOVE, ROW, ROWS, TEXT, VOCABULARY, Sparse
 from bayestream.models.tables import Labels, Table, widen
@@ -22,15 +23,18 @@ Speller = Callable[[Array, int], list[str]]
 class CountTable(Table):
     fades = True
 
-    def __init__(self, name: str, labels: Labels, max_cells: int) -> None:
+    def __init__(self, name: str, labels: Labels, max_cells: int, is_cleared: bool = False) -> None:
+        """If it `is_cleared`, the kernel that counts empties it when it is full."""
         self.name = name
         self.labels = labels
         self.max_cells = max_cells
+        self.is_cleared = is_cleared
         self.arrays = _empty(0, 0, 0)
         self._settled = 0
         self._delta = np.empty(0, ENTRY)
         self._delta_slots = np.empty(0, np.int32)
-        self._unsaved = 0
+        # The delta's entries, and those of them that have not come back to zero.
+        self._entries = self._unsaved = 0
 
     @property
     def cells(self) -> int:
@@ -39,8 +43,15 @@ class CountTable(Table):
     def open(self, tokens: Tokens, scope_bytes: int = 0) -> Sparse:
         """The arrays, with an empty journal and room for a kernel to count all of `tokens`."""
         self._settled = self.arrays.sizes[JOURNAL] = 0
-        more = len(tokens.items)
-        return self.reserve(more, _text_needed(tokens.items) + more * scope_bytes)
+        more = int(tokens.bounds[-1])
+        table = self.reserve(more, _text_needed(tokens.items[:more]) + more * scope_bytes)
+        if self.is_cleared:
+            self.arrays = table._replace(journal=_grown(table.journal, 0, self.cells + 2 * more))
+        return self.arrays
+
+    def reopening(self, tokens: Tokens) -> Step:
+        """Does as `open` for what `tokens` then holds, if the present arrays have room, and says whether they do."""
+        return partial(_reopen, self.arrays, tokens, len(self.labels))
 
     def reserve(self, more: int, text: int) -> Sparse:
         width = len(self.labels)
@@ -70,20 +81,19 @@ class CountTable(Table):
         if stop is not None:
             journal = journal[: np.searchsorted(journal["record"], stop)]
         self._settled += len(journal)
-        if self._unsaved + len(journal) > len(self._delta):
-            self._rebuild_delta(2 * (self._unsaved + len(journal)))
-        self._unsaved = sparse.gather(journal, self._delta_slots, self._delta, self._unsaved)
+        if self._entries + len(journal) > len(self._delta):
+            self._rebuild_delta(self._live_delta(), 2 * (self._unsaved + len(journal)))
+        self._gather(journal)
 
     @property
     def unsaved(self) -> int:
         return self._unsaved
 
     def drain(self) -> Iterable[Change]:
-        if not self._unsaved:
+        if not self._entries:
             return []
-        delta, self._unsaved = self._delta[: self._unsaved], 0
+        delta, self._entries, self._unsaved = self._live_delta(), 0, 0
         self._delta_slots.fill(-1)
-        delta = delta[delta["amount"] != 0]
         return list(self._changes("add", delta["row"], delta["column"], delta["amount"], _left_packed))
 
     def merge(self, part: str, change: Change) -> None:
@@ -102,7 +112,7 @@ class CountTable(Table):
 
     def fade(self, factor: float) -> None:
         sparse.fade(self.arrays, factor)
-        self._delta["amount"][: self._unsaved] *= factor
+        self._delta["amount"][: self._entries] *= factor
 
     def prune(self, saving: bool) -> Iterator[None]:
         """Takes out the least counted tokens. Yields wherever a checkpoint may end."""
@@ -150,25 +160,32 @@ class CountTable(Table):
                 cells = spell(packed[ends[start] : ends[end]], end - start)
                 yield Change(f"{self.name}:{label}" if label else self.name, merge, cells, values[start:end])
 
-    def _rebuild_delta(self, room: int) -> None:
-        earlier = self._delta[: self._unsaved]
+    def _gather(self, entries: Array) -> None:
+        self._entries, more = sparse.gather(entries, self._delta_slots, self._delta, self._entries)
+        self._unsaved += more
+
+    def _live_delta(self) -> Array:
+        delta = self._delta[: self._entries]
+        return delta.compress(delta["amount"] != 0)
+
+    def _rebuild_delta(self, entries: Array, room: int) -> None:
         self._delta, self._delta_slots = np.empty(room, ENTRY), _slots_for(room)
-        sparse.gather(earlier, self._delta_slots, self._delta, 0)
+        self._entries = self._unsaved = 0
+        self._gather(entries)
 
     def _drop_empty_rows(self) -> None:
         """Instead of growing, reuses the room of tokens that were pruned or taken back."""
         table = self.arrays
         if table.sizes[ROWS] - self._unsaved <= 1.1 * table.sizes[VOCABULARY]:
             return
-        is_kept = table.rows["size"][: table.sizes[ROWS]] > 0
-        unsaved_rows = self._delta["row"][: self._unsaved]
-        is_kept[unsaved_rows] = True
+        is_kept, delta = table.rows["size"][: table.sizes[ROWS]] > 0, self._live_delta()
+        is_kept[delta["row"]] = True
         copy = _empty(len(table.rows), len(table.cells), len(table.text))._replace(totals=table.totals)
         copy.sizes[[VOCABULARY, LIVE_CELLS]] = table.sizes[[VOCABULARY, LIVE_CELLS]]
         sparse.copy_rows(table, np.flatnonzero(is_kept), copy)
         self.arrays, self._settled = copy, 0
-        unsaved_rows[:] = is_kept.cumsum()[unsaved_rows] - 1
-        self._rebuild_delta(len(self._delta))
+        delta["row"] = is_kept.cumsum()[delta["row"]] - 1
+        self._rebuild_delta(delta, len(self._delta))
 
 
 def one_column() -> Labels:
@@ -199,6 +216,12 @@ def _grown(array: Array, used: int, more: int) -> Array:
     larger = np.empty((used + more) * 3 // 2, array.dtype)
     larger[:used] = array[:used]
     return larger
+
+
+@kernel
+def _reopen(table: Sparse, tokens: Tokens, width: int) -> bool:
+    table.sizes[JOURNAL], more = 0, tokens.bounds[-1]
+    return _has_room(table, more, _text_needed(tokens.items[:more]), width)
 
 
 @kernel

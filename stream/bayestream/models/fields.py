@@ -47,13 +47,17 @@ class Fields:
         self.names = [likelihood.name for likelihood in self.likelihoods]
         self.tables = [table for likelihood in self.likelihoods for table in likelihood.tables]
         self._near_error = [number for number, each in enumerate(self.likelihoods) if each.margin < np.inf]
-        self._count_tables = [
-            [table for table in likelihood.tables if isinstance(table, CountTable)] for likelihood in self.likelihoods
+        self._pruned_tables = [
+            [table for table in likelihood.tables if isinstance(table, CountTable) and not table.is_cleared]
+            for likelihood in self.likelihoods
         ]
 
     def read(self, records: Records) -> Batch:
-        tenants = scopes_of(records.names(self.tenant)) if self.tenant else NO_TENANTS
+        tenants = self.tenants(records)
         return Batch([likelihood.read(records) for likelihood in self.likelihoods], tenants)
+
+    def tenants(self, records: Records) -> Tokens:
+        return scopes_of(records.names(self.tenant)) if self.tenant else NO_TENANTS
 
     def fingerprints(self, batch: Batch, size: int) -> Array:
         """Equal for records with the same features."""
@@ -64,7 +68,7 @@ class Fields:
 
     def reach(self, batch: Batch, start: int, stop: int) -> int:
         """How far a run can go before a table might pass its bound, so that pruning comes at the same record."""
-        for features, tables in zip(batch.features, self._count_tables, strict=True):
+        for features, tables in zip(batch.features, self._pruned_tables, strict=True):
             bounds = features.tokens.bounds
             for table in tables:
                 most = bounds[start] + table.max_cells - table.cells
@@ -73,7 +77,14 @@ class Fields:
         return stop
 
     def run(
-        self, batch: Batch, start: int, labels: Array, amounts: Array, in_pieces: bool, counted: int | None = None
+        self,
+        batch: Batch,
+        start: int,
+        labels: Array,
+        amounts: Array,
+        in_pieces: bool,
+        leads: bool,
+        counted: int | None = None,
     ) -> Scored:
         """Scores and learns. To take a record back, give a negative amount and what `counted` it."""
         size, width, fields = len(labels), len(self.labels), len(self.likelihoods)
@@ -87,7 +98,8 @@ class Fields:
         for number, (likelihood, features) in enumerate(zip(self.likelihoods, batch.features, strict=True)):
             tokens = features.tokens.of_records(start, size)
             pieces = np.zeros((len(tokens.items), width)) if in_pieces else no_pieces
-            run = Run(start, labels, amounts, scored.counted[number], scored.evidence[number], pieces, unseen[number])
+            own = scored.counted[number], scored.evidence[number], pieces, unseen[number]
+            run = Run(start, labels, amounts, *own, leads)
             likelihood.score_and_learn(tokens, features.extra, tenants, run)
             scored.tokens.append(tokens)
             scored.runs.append(run)
@@ -105,8 +117,12 @@ class Fields:
         return bits
 
     def report_rates(self, scored: Scored, accepted: Array, scorecard: Scorecard) -> None:
-        sizes = np.diff([tokens.bounds for tokens in scored.tokens])[:, accepted]
-        unseen = np.array([run.unseen for run in scored.runs])[:, accepted]
+        sizes, unseen = (
+            np.diff([tokens.bounds for tokens in scored.tokens]),
+            np.array([run.unseen for run in scored.runs]),
+        )
+        if not accepted.all():
+            sizes, unseen = sizes[:, accepted], unseen[:, accepted]
         rates = (sizes == 0).sum(axis=1).tolist(), sizes.sum(axis=1).tolist(), unseen.sum(axis=1).tolist()
         for name, missing, tokens, new in zip(self.names, *rates, strict=True):
             scorecard.field_rates(name, sizes.shape[1], missing, tokens, new)

@@ -104,10 +104,10 @@ class Hypotheses(Kind):
         size = len(sequences)
         priors = np.tile(self.log_priors, (size, 1))
         before = self.running.advance(sequences, priors, np.zeros(priors.shape), np.zeros(size, bool), False)
-        beliefs = Ranking(before, self.labels, self.config.output).posteriors().as_dicts()
+        beliefs = Ranking(before, self.labels, self.config.output).posteriors().as_list()
         return [
             [Step("prior", sequence, belief), Step(self.config.input.outcome, outcome, posterior)]
             for sequence, outcome, belief, posterior in zip(
-                sequences, outcomes, beliefs, ranking.posteriors().as_dicts(), strict=True
+                sequences, outcomes, beliefs, ranking.posteriors().as_list(), strict=True
             )
         ]

@@ -123,14 +123,27 @@ class Kind(ABC):
         if not self.saving:
             yield start, stop
             return
-        first, others = start, np.broadcast_to(cells_each, stop - start)
-        while start < stop:
-            room, cells, end = self.room, others[start - first :], stop
-            if sum([len(table.journal) for table in self.count_tables]) + cells.sum() > room:
-                for table in self.count_tables:
-                    cells = cells + np.bincount(table.journal["record"] - start, minlength=stop - start)
-                end = start + max(1, int(np.searchsorted(cells.cumsum(), room, "right")))
-            for table in self.count_tables:
-                table.settle(end if end < stop else None)
-            yield start, end
-            start = end
+        others = np.broadcast_to(cells_each, stop - start)
+        if sum([len(table.journal) for table in self.count_tables]) + others.sum() <= self.room:
+            self._settle()
+            yield start, stop
+            return
+        counted = sum(
+            np.bincount(table.journal["record"] - start, minlength=len(others)) for table in self.count_tables
+        )
+        most, added, first, end = np.append(0, (counted + others).cumsum()), np.append(0, others.cumsum()), 0, 0
+        # Many records touch the same cells, so after the most that is sure to fit there is often room for more.
+        while end < len(others):
+            room = self.room - (added[end] - added[first])
+            fitting = int(np.searchsorted(most, most[end] + room, "right")) - 1
+            if end > first and (fitting <= end or limits.CHECKPOINT_CELLS - room >= limits.FULL_CHECKPOINT_CELLS):
+                yield start + first, start + end
+                first = end
+            else:
+                end = max(end + 1, fitting)
+                self._settle(start + end)
+        yield start + first, stop
+
+    def _settle(self, stop: int | None = None) -> None:
+        for table in self.count_tables:
+            table.settle(stop)

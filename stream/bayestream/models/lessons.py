@@ -7,6 +7,7 @@ import numpy as np
 
 from bayestream.config import Config
 from bayestream.jit import Array
+from bayestream.json_columns import Choices, Column
 from bayestream.models import ledger_index
 from bayestream.models.fields import Batch, Fields
 from bayestream.models.forgetting import Forgetting
@@ -17,6 +18,8 @@ from bayestream.models.posteriors import Ranking
 from bayestream.models.scorecard import Judged, Scorecard
 from bayestream.models.tables import Labels, code_of
 from bayestream.records import Records
+
+NO_CLASS = -2
 
 
 class Lessons:
@@ -33,17 +36,19 @@ class Lessons:
     ) -> None:
         self.records, self.labels, self.entries = records, labels, entries
         self.names = records.labels(labels.names)
-        is_labelled = np.full(records.size, True) if all(self.names) else np.array(list(map(bool, self.names)))
+        columns = {"": -1, **labels.columns}
+        self.truths = self._look_up(columns)
+        is_labelled = self.truths != -1
         self.times = np.zeros(records.size)
         if forgetting and mode.learn:
             self.times = forgetting.times(records, is_labelled)
 
         # The record at which each class is first seen.
         self.new_classes: dict[int, str] = {}
-        columns = {"": -1, **labels.columns}
-        if mode.learn and not columns.keys() >= {*self.names}:
-            self._admit_classes(columns, None if mode.accepted else config.limits.classes)
-        self.truths = np.fromiter(map(columns.get, self.names, repeat(-1)), np.int64, records.size)
+        if self.truths.min() == NO_CLASS:
+            if mode.learn:
+                self._admit_classes(columns, None if mode.accepted else config.limits.classes)
+            self.truths = np.maximum(self._look_up(columns), -1)
         self.accepted = records.accepted()
         self.is_labelled = is_labelled & self.accepted
         self.is_new = self.accepted
@@ -69,6 +74,13 @@ class Lessons:
         self.is_new = self.accepted & (before < 0)
         self.is_learned &= wanted != before
         self.is_correction = (before > 0) & (wanted != KEEP) & (wanted != before)
+
+    def published(self, part: slice) -> Column:
+        """Each record's label. One that is not learned may be of no class."""
+        truths = self.truths[part]
+        if (self.is_labelled[part] & (truths < 0)).any():
+            return self.names[part]
+        return Choices([*self.labels.names, None], truths)
 
     def ledger_cells(self, start: int, stop: int) -> Array | float:
         return np.where(self.is_new[start:stop], NEW_CELLS, CHANGED_CELLS + NEW_CELLS) if self.plan else 0.0
@@ -102,6 +114,9 @@ class Lessons:
             confidence = np.exp(entries["log_chances"][:, 0].astype(float))
             truths = self.labels.with_codes(entries["label"])
             scorecard.judge(Judged(truths, predicted, confidence, entries["loss"].astype(float)), sign)
+
+    def _look_up(self, columns: dict[str, int]) -> Array:
+        return np.fromiter(map(columns.get, self.names, repeat(NO_CLASS)), np.int64, len(self.names))
 
     def _admit_classes(self, columns: dict[str, int], most: int | None) -> None:
         for index, name in enumerate(self.names):

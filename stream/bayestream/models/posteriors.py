@@ -1,30 +1,43 @@
 """From rows of probabilities to what is published and measured."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from bayestream.config import Output
-from bayestream.jit import Array, kernel, kernel_step
-from bayestream.json_columns import Posteriors
+from bayestream.jit import Array, kernel, vector_step
+from bayestream.json_columns import Choices, Posteriors
 from bayestream.models.scorecard import Judged
 from bayestream.models.tables import Labels
 
 LEAST_PROBABILITY = 1e-15
+LOG_2, LEAST_EXPONENT = np.log(2), -708.0
 
 
-@kernel_step
+@vector_step
+def _exp(x: float) -> float:
+    """Of x <= 0, to the last digit or two. Unlike the C library's, it runs on a whole row at once."""
+    twos = np.floor(max(x, LEAST_EXPONENT) * (1 / LOG_2) + 0.5)
+    rest = x - twos * LOG_2
+    # The Padé approximant of order six.
+    square = rest * rest
+    even, odd = 665280 + square * (75600 + square * (840 + square)), rest * (332640 + square * (10080 + square * 42))
+    power = np.int64(np.int64(twos) + 1023 << 52).view(np.float64)
+    return float((even + odd) / (even - odd) * power) if x > LEAST_EXPONENT else 0.0
+
+
+@vector_step
 def softmax(scores: Array) -> bool:
     """Turns log scores into probabilities, in place. If all are impossible, returns False and zeros."""
     best = -np.inf
-    for score in scores:
-        best = max(best, score)
+    for column in range(len(scores)):
+        best = max(best, scores[column])
     if best == -np.inf:
         scores[:] = 0.0
         return False
     total = 0.0
     for column in range(len(scores)):
-        scores[column] = np.exp(scores[column] - best)
+        scores[column] = _exp(scores[column] - best)
         total += scores[column]
     for column in range(len(scores)):
         scores[column] /= total
@@ -40,15 +53,21 @@ class Ranking:
         self.top = min(output.top or len(labels), len(labels))
         shape = len(probabilities), max(self.top, at_least)
         self.columns, self.chances = np.full(shape, -1), np.full(shape, -1.0)
-        _rank(probabilities, labels.alphabetical, self.columns, self.chances)
-        # -1 where there is no prediction yet, or it is unsure.
-        self.predicted = np.where(self.chances[:, 0] >= output.min_probability, self.columns[:, 0], -1)
+        self.least = output.min_probability
+        scratch = np.empty((2, len(labels) + 1))
+        self.step = partial(_rank, probabilities, labels.alphabetical, self.columns, self.chances, scratch)
+        self.step()
 
-    def predictions(self) -> Sequence[str | None]:
-        return np.array([*self.labels.names, None], object)[self.predicted].tolist()  # type: ignore[no-any-return]
+    @property
+    def predicted(self) -> Array:
+        """-1 where there is no prediction yet, or it is unsure."""
+        return np.where(self.chances[:, 0] >= self.least, self.columns[:, 0], -1)
+
+    def predictions(self) -> Choices:
+        return Choices([*self.labels.names, None], self.predicted)
 
     def posteriors(self) -> Posteriors:
-        return Posteriors(self.labels.names, self.columns[:, : self.top].copy(), self.chances[:, : self.top])
+        return Posteriors(self.labels.names, self.columns[:, : self.top], self.chances[:, : self.top])
 
     def judged(self, truths: Array) -> Judged:
         """With no posterior yet, the true class's probability counts as one half."""
@@ -58,17 +77,28 @@ class Ranking:
 
 
 @kernel
-def _rank(probabilities: Array, alphabetical: Array, columns: Array, chances: Array) -> None:
-    """Ties go by name, since the order of the columns depends on how the model was loaded."""
+def _rank(probabilities: Array, alphabetical: Array, columns: Array, chances: Array, scratch: Array) -> None:
+    """Ties go by name, since the order of the columns depends on how the model was loaded.
+
+    It has next to no branches, as the processor could not foresee them.
+    """
+    top, candidates, their_chances = columns.shape[1], scratch[0], scratch[1]
     for record in range(len(probabilities)):
-        own, best_columns, best = probabilities[record], columns[record], chances[record]
+        own, floor, count = probabilities[record], 1.0, 0
+        # Any `top` classes give a floor for the best, and the last record's give a high one.
+        for place in range(top):
+            column = columns[record - 1, place] if record else -1
+            floor = min(floor, max(own[column], 0.0) if column >= 0 else 0.0)
         for column in alphabetical:
-            chance, place = own[np.uint64(column)], len(best) - 1
-            if chance > best[np.uint64(place)]:
-                while place and chance > best[np.uint64(place - 1)]:
-                    best_columns[place], best[place] = best_columns[place - 1], best[place - 1]
-                    place -= 1
-                best_columns[place], best[place] = column, chance
+            chance = own[np.uint64(column)]
+            candidates[np.uint64(count)], their_chances[np.uint64(count)] = column, chance
+            count += chance >= floor
+        for place in range(min(top, count)):
+            best, highest = 0, -1.0
+            for number in range(count):
+                chance = their_chances[number]
+                best, highest = (number if chance > highest else best), max(chance, highest)
+            columns[record, place], chances[record, place], their_chances[best] = candidates[best], highest, -1.0
 
 
 @kernel

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream.features.tokens import Tokens, first_slot, mix
+from bayestream.intrinsics import copy_bytes, prefetch
 from bayestream.jit import Array, kernel, kernel_step, kernel_view, vector_step
 
 ROW = np.dtype([("hash", "u8"), ("first", "i4"), ("size", "i4"), ("room", "i4"), ("text_end", "i4")])
@@ -23,6 +24,7 @@ ROWS, CELLS, TEXT, JOURNAL, VOCABULARY, LIVE_CELLS = range(6)
 ROUNDING = 1e-9
 # Forgetting stops here, so that a cell goes only by being pruned, in memory as in Redis.
 FAINTEST = 1e-200
+AHEAD = 2
 
 
 class Sparse(NamedTuple):
@@ -55,17 +57,57 @@ def cells_of(table: Sparse, hash_: np.uint64) -> Array:
     return table.cells[first : first + size]
 
 
+@kernel_step
+def look_ahead(table: Sparse, items: Array, at: int) -> None:
+    """Fetches the slot, the row and the cells of tokens soon to come, so that their cache misses overlap."""
+    if at + 3 * AHEAD < len(items):
+        prefetch(table.slots, first_slot(items[np.uint64(at + 3 * AHEAD)].hash, len(table.slots)))
+        prefetch(
+            table.rows, table.slots[np.uint64(first_slot(items[np.uint64(at + 2 * AHEAD)].hash, len(table.slots)))]
+        )
+        index = table.slots[np.uint64(first_slot(items[np.uint64(at + AHEAD)].hash, len(table.slots)))]
+        prefetch(table.cells, table.rows[np.uint32(max(index, 0))].first)
+
+
 @kernel
 def find_all(table: Sparse, items: Array, spans: Array) -> None:
-    """Where each token's cells start and end. A loop this plain lets the processor overlap its cache misses."""
+    """Where each token's cells start and end. Loops this plain let the processor overlap its cache misses."""
     for at in range(len(items)):
-        spans[at, 0] = table.slots[np.uint64(first_slot(items[at].hash, len(table.slots)))]
+        spans[at, 0] = index = table.slots[np.uint64(first_slot(items[at].hash, len(table.slots)))]
+        prefetch(table.rows, index)
     for at in range(len(items)):
         index = spans[at, 0]
-        if index >= 0 and table.rows[np.uint32(index)].hash != items[at].hash:
+        if (index >= 0) & (table.rows[np.uint32(max(index, 0))].hash != items[at].hash):
             index = table.slots[_slot_of(table, items[at].hash)]
         row = table.rows[np.uint32(max(index, 0))]
-        spans[at, 0], spans[at, 1] = row.first, row.first + (row.size if index >= 0 else 0)
+        prefetch(table.cells, row.first)
+        spans[at, 0], spans[at, 1] = row.first, row.first + row.size * (index >= 0)
+
+
+@kernel
+def find_known(table: Sparse, items: Array, found: Array) -> int:
+    """Lists each token that has cells: its place in `items`, and where they start and end. Returns how many.
+
+    The processor cannot foresee which are known, so no loop branches on that, and each fetches for the next.
+    """
+    listed = known = 0
+    for at in range(len(items)):
+        found[at, 1] = slot = first_slot(items[at].hash, len(table.slots))
+        prefetch(table.slots, slot)
+    for at in range(len(items)):
+        index = table.slots[np.uint32(found[at, 1])]
+        prefetch(table.rows, index)
+        found[np.uint64(listed), 0], found[np.uint64(listed), 1] = at, index
+        listed += index >= 0
+    for number in range(listed):
+        place, index = np.uint32(found[number, 0]), found[number, 1]
+        if table.rows[np.uint32(index)].hash != items[place].hash:
+            index = table.slots[_slot_of(table, items[place].hash)]
+        row, entry = table.rows[np.uint32(max(index, 0))], found[np.uint64(known)]
+        prefetch(table.cells, row.first)
+        entry[0], entry[1], entry[2] = place, row.first, row.first + row.size
+        known += (index >= 0) & (row.size > 0)
+    return known
 
 
 @kernel_step
@@ -93,8 +135,7 @@ def intern_unnamed(table: Sparse, hash_: np.uint64) -> int:
 
 @kernel_step
 def _write(table: Sparse, span: Array, end: int) -> int:
-    for offset in range(len(span)):
-        table.text[end + offset] = span[offset]
+    copy_bytes(table.text, end, span, 0, len(span))
     return end + len(span)
 
 
@@ -199,6 +240,15 @@ def take_out(table: Sparse, moves: Array) -> None:
 
 
 @kernel
+def clear(table: Sparse, record: int) -> None:
+    for index in range(table.sizes[ROWS]):
+        while table.rows[index].size:
+            cell = table.cells[table.rows[index].first]
+            journal(table, index, cell.column, -cell.count, record)
+    table.totals[:] = 0.0
+
+
+@kernel
 def fade(table: Sparse, factor: float) -> None:
     table.totals[:] = 0.0
     for row in table.rows[: table.sizes[ROWS]]:
@@ -226,20 +276,23 @@ def fill_slots(table: Sparse) -> None:
 
 
 @kernel
-def gather(journal: Array, slots: Array, delta: Array, size: int) -> int:
-    """Sums journal entries into `delta`, one entry a cell. Returns its new size."""
+def gather(journal: Array, slots: Array, delta: Array, size: int) -> tuple[int, int]:
+    """Sums journal entries into `delta`, one entry a cell. Returns its new size, and how many more are not zero."""
+    more = 0
     for entry in journal:
         slot = first_slot(np.uint64(entry.row) << np.uint64(16) ^ np.uint64(entry.column), len(slots))
         while slots[slot] >= 0:
             other = delta[slots[slot]]
             if other.row == entry.row and other.column == entry.column:
+                more -= other.amount != 0
                 other.amount += entry.amount
+                more += other.amount != 0
                 break
             slot = (slot + 1) & (len(slots) - 1)
         else:
             slots[slot], delta[size] = size, entry
-            size += 1
-    return size
+            size, more = size + 1, more + (entry.amount != 0)
+    return size, more
 
 
 @kernel
@@ -270,9 +323,7 @@ def pack_rows(table: Sparse, indexes: Array, packed: Array, ends: Array) -> int:
     for number, index in enumerate(indexes):
         text = text_of_row(table, index)
         if size + 3 + len(text) <= len(packed):
-            target = packed[size : size + 3 + len(text)]
-            target[0], target[1], target[2] = 0xDA, len(text) >> 8, len(text) & 0xFF
-            for offset in range(len(text)):
-                target[3 + offset] = text[offset]
+            packed[size], packed[size + 1], packed[size + 2] = 0xDA, len(text) >> 8, len(text) & 0xFF
+            copy_bytes(packed, size + 3, text, 0, len(text))
         ends[number] = size = size + 3 + len(text)
     return size

@@ -1,13 +1,14 @@
 """Combines the prior and the fields' evidence into a posterior, and learns how far to trust each field."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayestream.changes import Change
 from bayestream.config import Config
-from bayestream.jit import Array, kernel_step, vector_kernel, vector_step
+from bayestream.jit import Array, Step, kernel_step, vector_kernel, vector_step
 from bayestream.models.posteriors import softmax
 from bayestream.models.sparse import FAINTEST
 from bayestream.models.tables import ClassTally, Labels, Table, widen
@@ -109,16 +110,23 @@ class Combiner:
 
     def combine(self, evidence: Array, part: slice, labels: Array, amounts: Array, in_detail: bool) -> Combined:
         """Scores `part` of [field, record, class] evidence in order, learning each label after its score."""
-        size, width = len(labels), len(self.labels)
-        detailed = size * in_detail
-        shapes = (size, width), (detailed, width), (detailed, width), (detailed, len(evidence), width)
-        combined = Combined(*map(np.empty, shapes))
-        _combine(self._state(), evidence, part.start, labels, amounts, combined, np.empty((3, width)))
+        step, combined = self.step(evidence, part.start, labels, amounts, in_detail)
+        step()
         if labels.max() >= 0:
-            self.classes.note(labels, np.ones(size))
+            self.classes.note(labels, np.ones(len(labels)))
             self.shares.note(labels, amounts)
             self.weights.is_changed = self.squares.is_changed = self.lately.is_changed = True
         return combined
+
+    def step(
+        self, evidence: Array, first: int, labels: Array, amounts: Array, in_detail: bool
+    ) -> tuple[Step, Combined]:
+        """The kernel's call, and the arrays that it fills."""
+        size, width = len(labels), len(self.labels)
+        detailed = size * in_detail
+        shapes = (size, width), (detailed, width), (detailed, width), (detailed, len(evidence), width)
+        out = Combined(*map(np.empty, shapes))
+        return partial(_combine, self._state(), evidence, first, labels, amounts, out, np.empty((3, width))), out
 
     def take_back(self, labels: Array, amounts: Array) -> None:
         self.classes.add(labels, np.sign(amounts))
@@ -151,13 +159,14 @@ def _combine(
         for column in range(width):
             scores[column] = log_prior[column] + state.offsets[-1, column]
             known += is_known[column]
+        share = 1 / max(known, 1.0)
         _copy_if_wanted(scores, out.priors, record)
         for field in range(len(evidence)):
             own, weight, mean = evidence[field, first + record], state.weights[field], 0.0
             if by_class:
                 for column in range(width):
                     mean += own[column] * is_known[column]
-                mean /= max(known, 1.0)
+                mean *= share
                 for column in range(width):
                     own[column] -= mean
                     scores[column] += (weight + state.offsets[field, column]) * own[column]
@@ -185,19 +194,21 @@ def _combine(
 @vector_kernel
 def _descend(state: State, evidence: Array, record: int, errors: Array) -> None:
     """One step down the log loss, by AdaGrad for the weights and biases. `errors` is the posterior less the truth."""
-    width = len(errors)
+    width, offset_rate = len(errors), state.rate * OFFSET_RATE
     for field in range(len(evidence)):
         own, gradient = evidence[field, record], 0.0
-        for column in range(width):
-            gradient += errors[column] * own[column]
+        if len(state.offsets) > 1:
+            offsets = state.offsets[field]
+            for column in range(width):
+                gradient += errors[column] * own[column]
+                offsets[column] -= offset_rate * _clip(errors[column] * own[column])
+        else:
+            for column in range(width):
+                gradient += errors[column] * own[column]
         gradient = _clip(gradient)
         state.squares[field] += gradient * gradient
         step = state.rate * gradient / np.sqrt(state.squares[field])
         state.weights[field] = max(state.weights[field] - step, LEAST_WEIGHT)
-        if len(state.offsets) > 1:
-            offsets = state.offsets[field]
-            for column in range(width):
-                offsets[column] -= state.rate * OFFSET_RATE * _clip(errors[column] * own[column])
     biases, squares = state.offsets[-1], state.bias_squares
     for column in range(width):
         squares[column] += errors[column] * errors[column]

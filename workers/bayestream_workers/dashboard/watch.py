@@ -82,11 +82,12 @@ class Watch:
 
     def _follow_model(self, monitor: Monitor) -> None:
         # numba is loaded only for a model that someone looks at.
+        from bayestream.engine import load_kernels
         from bayestream.live import LiveModel
 
         live, has_changed = LiveModel(ModelStore(monitor.connection, self.config.name)), True
         # The first use of a kernel loads it, which a request should not wait for.
-        live.engine.load_kernels()
+        load_kernels(live.engine.config)
         while self.is_wanted:
             began = time.monotonic()
             with self._model_lock:

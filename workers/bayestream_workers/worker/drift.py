@@ -6,6 +6,7 @@ from collections import deque
 from statistics import fmean
 
 import numpy as np
+from river.drift import ADWIN
 
 from bayestream.models.scorecard import Judged, Scorecard
 
@@ -22,9 +23,6 @@ class DriftWatch:
     """Watches 1 - P(true class): unlike the log loss it is bounded, as ADWIN needs."""
 
     def __init__(self, scorecard: Scorecard) -> None:
-        # river.drift takes most of a second to import, and only a worker needs it.
-        from river.drift import ADWIN
-
         self.scorecard = scorecard
         self.detector = ADWIN(clock=4)
         self._rest = np.empty(0)

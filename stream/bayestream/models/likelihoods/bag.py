@@ -1,18 +1,20 @@
 """What the likelihoods over a bag of tokens share: weighing tokens, tenants, and when to count."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayestream.columns import WHOLE_RECORD
 from bayestream.config import Config
-from bayestream.features.bags import Bags
-from bayestream.features.tokens import Tokens
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.features.bags import Bags, text_or_bag
+from bayestream.features.tokens import Holder, Tokens
+from bayestream.jit import Array, Step, kernel, kernel_step
 from bayestream.models.counts import CountTable, one_column
 from bayestream.models.likelihoods.base import SHARED, TENANT, Features, Likelihood, Run, should_count
 from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash
-from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, count, count_in
+from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, count, count_in, find_known
 from bayestream.models.tables import ClassTally, Labels
 from bayestream.records import Records
 
@@ -21,6 +23,10 @@ from bayestream.records import Records
 MOST_TOKENS_WORTH, HALF_WORTH_TOKENS = 16.0, 30.0
 # The shared table learns from each near miss already, so a tenant's takes only the nearest.
 TENANT_MARGIN = 0.25
+ALWAYS, ONCE, LOG = range(3)
+# How a repeated token counts when learning, and when scoring.
+REPEATS = {"always": (ALWAYS, ALWAYS), "once": (ONCE, ONCE), "once-when-scoring": (ALWAYS, ONCE), "log": (LOG, LOG)}
+HELD_TOKENS = 4000
 
 
 class Bag(NamedTuple):
@@ -29,6 +35,8 @@ class Bag(NamedTuple):
     tokens: Tokens
     learning: Array
     scoring: Array
+    # Scratch for `find_tokens`.
+    found: Array
     alpha: float
     margin: float
     back_off: float
@@ -36,13 +44,15 @@ class Bag(NamedTuple):
 
 
 class BagLikelihood(Likelihood):
-    table_type = CountTable
+    table_type: type[CountTable] = CountTable
 
     def __init__(self, name: str, config: Config, labels: Labels) -> None:
         super().__init__(name, config, labels)
         self.bags = Bags(self.field, config.input.format == "mail" and self.field.column == "headers")
         self.counts = self.table_type(f"counts:{name}", labels, self.max_cells)
         self.tables = [self.counts]
+        self.repeats: str = self.field.repeats or "always"
+        self.held_tokens = HELD_TOKENS if self.field.columns == [WHOLE_RECORD] and self.bags.tokeniser else 0
         self.tenant_counts = ScopedTable(f"tenant-counts:{name}", labels, self.max_cells)
         if config.input.tenant:
             self.tables.append(self.tenant_counts)
@@ -54,34 +64,55 @@ class BagLikelihood(Likelihood):
     def read(self, records: Records) -> Features:
         return Features(self.bags(records))
 
-    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
-        field = self.field
-        learning, scoring = self.weigh(tokens)
+    def hold(self, value: Any, holder: Holder) -> bool:
+        bag = text_or_bag(value)
+        return isinstance(bag, dict) and holder.hold_bag(bag)
+
+    def steps(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> list[Step]:
+        field, size = self.field, len(tokens.items)
+        learning, scoring, found = np.empty(size), np.empty(size), np.empty((size, 3), np.int32)
+        steps = [partial(_weigh, tokens, *REPEATS[self.repeats], learning, scoring)]
         if field.tfidf:
-            _weigh_by_rarity(self.frequencies.open(tokens), self.documents.counts, tokens, run, scoring)
+            frequencies = self.frequencies.open(tokens)
+            steps.append(partial(_weigh_by_rarity, frequencies, self.documents.counts, tokens, run, scoring))
         if field.normalize:
-            _normalize(tokens.bounds, learning)
-            _normalize(tokens.bounds, scoring)
-        bag = Bag(tokens, learning, scoring, self.alpha, self.margin, field.back_off, field.scale == "mean")
+            steps += [partial(_normalize, tokens.bounds, weights) for weights in (learning, scoring)]
+        bag = Bag(tokens, learning, scoring, found, self.alpha, self.margin, field.back_off, field.scale == "mean")
         own = self.tenant_counts.open_scoped(tenants, tokens) if self.config.input.tenant else None
-        self.walk(self.counts.open(tokens), own, bag, run, extra)
+        return [*steps, self.walk(self.counts.open(tokens), own, bag, run, extra)]
 
     def settle(self, tokens: Tokens, run: Run, part: slice) -> None:
         if self.field.tfidf:
             self.documents.note(run.labels[part], (run.amounts * (np.diff(tokens.bounds) > 0))[part])
 
-    def weigh(self, tokens: Tokens) -> tuple[Array, Array]:
-        times, repeats = tokens.items["times"], self.field.repeats
-        if repeats == "log":
-            # 1 + log n, joined smoothly to n below one.
-            learning = np.minimum(times, 1) + np.log(np.maximum(times, 1))
-        else:
-            learning = np.ones(len(times)) if repeats == "once" else times.copy()
-        return learning, np.ones(len(times)) if repeats == "once-when-scoring" else learning.copy()
-
     @abstractmethod
-    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> None:
-        """Runs the likelihood's kernel."""
+    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> Step:
+        """The likelihood's kernel."""
+
+
+@kernel
+def _weigh(tokens: Tokens, to_learn: int, to_score: int, learning: Array, scoring: Array) -> None:
+    for at in range(tokens.bounds[-1]):
+        times = tokens.items[at].times
+        # 1 + log n, joined smoothly to n below one.
+        learning[at] = 1.0 if to_learn == ONCE else 1 + np.log(times) if to_learn == LOG and times > 1 else times
+        scoring[at] = 1.0 if to_score == ONCE else learning[at]
+
+
+@kernel_step
+def find_tokens(table: Sparse, bag: Bag, run: Run, record: int) -> int:
+    """How many of the record's tokens the table holds. `token_found` then gives each."""
+    items = bag.tokens.items[bag.tokens.bounds[record] : bag.tokens.bounds[record + 1]]
+    known = find_known(table, items, bag.found)
+    run.unseen[record] = len(items) - known
+    return known
+
+
+@kernel_step
+def token_found(bag: Bag, record: int, number: int) -> tuple[Any, Any, Any]:
+    """Its place among the run's tokens, and where its cells start and end."""
+    place, start, end = bag.found[number, 0], bag.found[number, 1], bag.found[number, 2]
+    return np.uint64(bag.tokens.bounds[record] + place), np.uint32(start), np.uint32(end)
 
 
 @kernel_step

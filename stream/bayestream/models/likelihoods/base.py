@@ -1,13 +1,14 @@
 """What a classifier needs from each of its fields."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream.config import Config
-from bayestream.features.tokens import Tokens
-from bayestream.jit import Array, kernel_step
+from bayestream.features.tokens import Holder, Tokens
+from bayestream.jit import Array, Step, kernel_step
 from bayestream.models.tables import Labels, Table
 from bayestream.records import Records
 
@@ -40,6 +41,8 @@ class Run(NamedTuple):
     pieces: Array
     # To fill in: how many of each record's tokens were never seen.
     unseen: Array
+    # Whether this copy of the model is the one that keeps it within its bounds.
+    leads: bool
 
 
 class Likelihood(ABC):
@@ -48,6 +51,8 @@ class Likelihood(ABC):
     tables: list[Table]
     # What to call the part of the evidence that belongs to no single token.
     remainder = "other evidence"
+    # The most tokens that `hold` takes, or 0 if the field is read only in batches.
+    held_tokens = 0
 
     def __init__(self, name: str, config: Config, labels: Labels) -> None:
         self.name = name
@@ -62,18 +67,31 @@ class Likelihood(ABC):
     def read(self, records: Records) -> Features:
         """Rejects the records that it cannot read."""
 
+    def hold(self, value: Any, holder: Holder) -> bool:
+        """Reads one record's value as `read` would, if `held_tokens` is set. Returns whether it could."""
+        raise NotImplementedError
+
     @abstractmethod
-    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
-        """For each record in order, fills in its evidence and then learns its label.
+    def steps(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> list[Step]:
+        """Makes room in the tables. The steps then fill in each record's evidence and learn its label, in order.
 
         `tokens` and `tenants` are the run's, and `extra` is the whole batch's.
         """
+
+    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
+        for step in self.steps(tokens, extra, tenants, run):
+            step()
 
     def settle(self, tokens: Tokens, run: Run, part: slice) -> None:  # noqa: B027
         """Marks as unsaved what this part of the run added to tables other than count tables."""
 
     def spell(self, tokens: Tokens, position: int) -> str:
         return tokens.spell(position)
+
+
+def as_one_piece(tokens: Tokens, run: Run) -> list[Step]:
+    """For a field with one token a record, whose piece is all of the evidence."""
+    return [partial(np.compress, np.diff(tokens.bounds) > 0, run.evidence, 0, run.pieces)] if len(run.pieces) else []
 
 
 @kernel_step

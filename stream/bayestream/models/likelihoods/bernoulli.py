@@ -1,5 +1,6 @@
 """P(token is present | class) = (n + alpha) / (the class's records + 2 alpha). Absent tokens count too."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,20 @@ from numba.typed import Dict, List
 
 from bayestream.config import Config
 from bayestream.features.tokens import Tokens
-from bayestream.jit import Array, fill, kernel_with_heap
+from bayestream.jit import Array, Step, fill, kernel_with_heap
 from bayestream.models.counts import CountTable
-from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, add_to_token, conclude
+from bayestream.models.likelihoods.bag import (
+    Bag,
+    BagLikelihood,
+    add_to_known_tokens,
+    add_to_token,
+    conclude,
+    find_tokens,
+    token_found,
+)
 from bayestream.models.likelihoods.base import SHARED, Features, Run
 from bayestream.models.scoped import Scoped
-from bayestream.models.sparse import ROWS, VOCABULARY, Sparse, cells_of, count
+from bayestream.models.sparse import ROWS, VOCABULARY, Sparse, count
 from bayestream.models.tables import ClassTally, Labels
 from bayestream.records import Records
 
@@ -55,6 +64,7 @@ class Bernoulli(BagLikelihood):
         super().__init__(name, config, labels)
         self.records = ClassTally(f"records:{name}", labels)
         self.tables.append(self.records)
+        self.repeats, self.held_tokens = "once", 0
 
     def read(self, records: Records) -> Features:
         tokens = self.bags(records)
@@ -66,13 +76,9 @@ class Bernoulli(BagLikelihood):
         bounds = np.append(0, is_over.cumsum())[tokens.bounds]
         return Features(Tokens(tokens.text, tokens.items[is_over], bounds), is_present)
 
-    def weigh(self, tokens: Tokens) -> tuple[Array, Array]:
-        ones = np.ones(len(tokens.items))
-        return ones, ones
-
-    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> None:
+    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> Step:
         is_present = extra[run.start : run.start + len(run.labels)]
-        _walk(table, tenants, bag, run, is_present, self.counts.histograms, self.records.counts)
+        return partial(_walk, table, tenants, bag, run, is_present, self.counts.histograms, self.records.counts)
 
     def settle(self, tokens: Tokens, run: Run, part: slice) -> None:
         self.records.note(run.labels[part], run.amounts[part] * (run.counted[part] & SHARED))
@@ -87,15 +93,13 @@ def _walk(
     absences = np.array([_absences(histograms[column], records[column], alpha) for column in range(len(records))])
     for record, label in enumerate(run.labels):
         fill(run.evidence[record], 0.0)
-        known = 0.0
         if not is_present[record]:
             run.counted[record] = 0
             continue
-        for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
-            cells = cells_of(table, tokens.items[at].hash)
-            known += len(cells) > 0
-            run.unseen[record] += len(cells) == 0
-            for cell in cells:
+        known = float(find_tokens(table, bag, run, record))
+        for number in range(int(known)):
+            at, start, end = token_found(bag, record, number)
+            for cell in table.cells[start:end]:
                 others = max(records[cell.column] - cell.count, 0.0)
                 gain = (cell.count + alpha) / alpha * ((records[cell.column] + alpha) / (others + alpha))
                 add_to_token(run, record, at, cell.column, np.log(gain))

@@ -1,20 +1,41 @@
 """One value a record. Its probability may also depend on other fields' values, and on the tenant."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream.columns import join_columns
 from bayestream.config import Config
 from bayestream.features.categories import Categories
-from bayestream.features.tokens import Tokens
-from bayestream.jit import Array, fill, kernel, vector_kernel
+from bayestream.features.tokens import Holder, Tokens
+from bayestream.jit import Array, Step, fill, kernel, vector_kernel
 from bayestream.models.counts import CountTable
-from bayestream.models.likelihoods.base import SHARED, Features, Likelihood, Run, should_count
+from bayestream.models.likelihoods.base import SHARED, Features, Likelihood, Run, as_one_piece, should_count
 from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash, scopes_of
-from bayestream.models.sparse import FAINTEST, VOCABULARY, Sparse, cells_of, count, count_in, sum_of
+from bayestream.models.sparse import (
+    FAINTEST,
+    LIVE_CELLS,
+    VOCABULARY,
+    Sparse,
+    cells_of,
+    clear,
+    count,
+    count_in,
+    look_ahead,
+    sum_of,
+)
 from bayestream.models.tables import Labels
 from bayestream.records import Records
+from bayestream.values import name_of
+
+
+class Rules(NamedTuple):
+    alpha: float
+    shrink: float
+    margin: float
+    # How many cells the table may hold before it is emptied, or 0 if it never is.
+    clear_at: int
 
 
 class Categorical(Likelihood):
@@ -22,11 +43,13 @@ class Categorical(Likelihood):
         super().__init__(name, config, labels)
         self.categories = Categories(self.field)
         self.parents = [Categories(config.fields[parent]) for parent in self.field.given]
-        self.counts = CountTable(f"counts:{name}", labels, self.max_cells)
+        self.counts = CountTable(f"counts:{name}", labels, self.max_cells, self.field.when_full == "clear")
         self.tables = [self.counts]
+        self.rules = Rules(self.alpha, self.field.shrink or 0.0, self.margin, self.max_cells * self.counts.is_cleared)
         self.given_counts = self._scoped_table("given-counts") if self.parents else None
         has_tenants = config.input.tenant and self.field.columns != [config.input.tenant]
         self.tenant_counts = self._scoped_table("tenant-counts") if has_tenants else None
+        self.held_tokens = int(self.categories.is_verbatim and not self.parents and not self.counts.is_cleared)
 
     def _scoped_table(self, prefix: str) -> ScopedTable:
         table = ScopedTable(f"{prefix}:{self.name}", self.labels, self.max_cells)
@@ -37,28 +60,29 @@ class Categorical(Likelihood):
         given = scopes_of(join_columns([parent(records) for parent in self.parents])) if self.parents else None
         return Features(self.categories.tokens(records), given)
 
-    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
-        # The kernels work in probabilities, which leaves the logarithms to one vectorised call.
-        table = self.counts.open(tokens)
-        _walk(table, tokens, run, self.alpha, self.field.shrink or 0.0, self.margin, np.empty(len(table.totals)))
+    def hold(self, value: Any, holder: Holder) -> bool:
+        return holder.hold_bag({name: 1.0} if (name := name_of(value)) else {})
+
+    def steps(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> list[Step]:
+        table, back_off = self.counts.open(tokens), self.field.back_off
+        steps = [partial(_walk, table, tokens, run, self.rules, np.empty(len(table.totals)))]
         if self.given_counts:
             given = extra.of_records(run.start, len(run.labels))
-            _condition(self.given_counts.open_scoped(given, tokens), tokens, run, self.field.back_off)
+            steps.append(partial(_condition, self.given_counts.open_scoped(given, tokens), tokens, run, back_off))
         if self.tenant_counts:
-            _condition(self.tenant_counts.open_scoped(tenants, tokens), tokens, run, self.field.back_off)
-        np.log(run.evidence, out=run.evidence)
-        if len(run.pieces):
-            run.pieces[:] = run.evidence[np.diff(tokens.bounds) > 0]
+            steps.append(partial(_condition, self.tenant_counts.open_scoped(tenants, tokens), tokens, run, back_off))
+        # The kernels work in probabilities, which leaves the logarithms to one vectorised call.
+        return [*steps, partial(np.log, run.evidence, run.evidence), *as_one_piece(tokens, run)]
 
 
 @vector_kernel
-def _walk(table: Sparse, values: Tokens, run: Run, alpha: float, shrink: float, margin: float, inverses: Array) -> None:
+def _walk(table: Sparse, values: Tokens, run: Run, rules: Rules, inverses: Array) -> None:
     """P(value | class), or 1 for a value that is missing or that no class has seen.
 
     By the book it is (n + alpha) / (the class's total + alpha * categories). With `shrink`, P(class | value)
     is pulled toward P(class) by that many pseudo-records, and Bayes' rule turns it round.
     """
-    totals, everything = table.totals, table.totals.sum()
+    totals, everything, (alpha, shrink, margin, clear_at) = table.totals, table.totals.sum(), rules
     for column in range(len(totals)):
         inverses[column] = 1 / totals[column]
     for record, label in enumerate(run.labels):
@@ -67,6 +91,7 @@ def _walk(table: Sparse, values: Tokens, run: Run, alpha: float, shrink: float, 
             fill(chances, 1.0)
             continue
         value = values.items[values.bounds[record]]
+        look_ahead(table, values.items, values.bounds[record])
         cells = cells_of(table, value.hash)
         run.unseen[record] = len(cells) == 0
         if not len(cells):
@@ -87,6 +112,9 @@ def _walk(table: Sparse, values: Tokens, run: Run, alpha: float, shrink: float, 
         # Beating another class by the margin in logarithms is beating it by this much in probability.
         gap = margin if margin == np.inf or label < 0 else max(chances[label] * -np.expm1(-margin), 1e-300)
         if should_count(run, record, SHARED, chances, totals, gap):
+            if run.leads and 0 < clear_at <= table.sizes[LIVE_CELLS]:
+                clear(table, run.start + record)
+                everything = 0.0
             count(table, value, values.text, label, run.amounts[record], run.start + record)
             inverses[label], everything = 1 / totals[label], everything + run.amounts[record]
 

@@ -1,33 +1,42 @@
 """A class scores by how badly all the other classes together explain the tokens (Rennie et al., 2003)."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bayestream.jit import fill, kernel
-from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, add_to_token, conclude, learn_bag
+from bayestream.jit import Step, fill, kernel
+from bayestream.models.likelihoods.bag import (
+    Bag,
+    BagLikelihood,
+    add_to_known_tokens,
+    add_to_token,
+    conclude,
+    find_tokens,
+    learn_bag,
+    token_found,
+)
 from bayestream.models.likelihoods.base import Run
 from bayestream.models.scoped import Scoped
-from bayestream.models.sparse import VOCABULARY, Sparse, cells_of, sum_of
+from bayestream.models.sparse import VOCABULARY, Sparse, sum_of
 
 
 class Complement(BagLikelihood):
-    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> None:
-        _walk(table, tenants, bag, run)
+    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> Step:
+        return partial(_walk, table, tenants, bag, run)
 
 
 @kernel
 def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run) -> None:
     """-log((the token's count in the other classes + alpha) / (their total + alpha * vocabulary))."""
-    tokens, alpha = bag.tokens, bag.alpha
+    alpha = bag.alpha
     for record in range(len(run.labels)):
         fill(run.evidence[record], 0.0)
         known = 0.0
-        for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
-            cells, weight = cells_of(table, tokens.items[at].hash), bag.scoring[at]
-            everywhere = sum_of(cells)
-            known += weight if everywhere else 0.0
-            run.unseen[record] += not everywhere
+        for number in range(find_tokens(table, bag, run, record)):
+            at, start, end = token_found(bag, record, number)
+            cells, weight = table.cells[start:end], bag.scoring[at]
+            everywhere, known = sum_of(cells), known + weight
             for cell in cells:
                 gain = np.log((everywhere + alpha) / (everywhere - cell.count + alpha))
                 add_to_token(run, record, at, cell.column, weight * gain)

@@ -1,18 +1,20 @@
 """A normal distribution for each class, kept as n, mean and m2 (the sum of squared deviations)."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayestream.changes import Change, Merge
 from bayestream.config import Config
-from bayestream.features.tokens import TOKEN, Tokens
-from bayestream.jit import Array, fill, kernel, kernel_step
-from bayestream.models.likelihoods.base import Features, Likelihood, Run
+from bayestream.features.tokens import TOKEN, Holder, Tokens
+from bayestream.jit import Array, Step, fill, kernel, kernel_step
+from bayestream.models.likelihoods.base import Features, Likelihood, Run, as_one_piece
 from bayestream.models.sparse import ROUNDING
 from bayestream.models.tables import Labels, Table, widen
 from bayestream.records import Records
+from bayestream.values import number_of
 
 CELLS = ["n", "mean", "m2"]
 # A class whose variance is below this share of the field's has, in effect, none.
@@ -69,6 +71,8 @@ class Moments(Table):
 
 
 class Gaussian(Likelihood):
+    held_tokens = 1
+
     def __init__(self, name: str, config: Config, labels: Labels) -> None:
         super().__init__(name, config, labels)
         self.table = Moments(f"counts:{name}", labels)
@@ -83,10 +87,12 @@ class Gaussian(Likelihood):
         items["times"] = numbers[is_present]
         return Features(Tokens(np.empty(0, np.uint8), items, bounds))
 
-    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
-        _walk(self.table.moments, tokens, run, np.empty((2, len(self.labels))))
-        if len(run.pieces):
-            run.pieces[:] = run.evidence[np.diff(tokens.bounds) > 0]
+    def hold(self, value: Any, holder: Holder) -> bool:
+        return holder.hold_number(number_of(value))
+
+    def steps(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> list[Step]:
+        walk = partial(_walk, self.table.moments, tokens, run, np.empty((2, len(self.labels))))
+        return [walk, *as_one_piece(tokens, run)]
 
     def settle(self, tokens: Tokens, run: Run, part: slice) -> None:
         self.table.note(tokens, run, part)

@@ -4,46 +4,50 @@ With `shrink`, P(class | token) is instead pulled toward the class's share of al
 pseudo-counts. Rare tokens then favour no class, however unequal the classes are.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bayestream.jit import Array, fill, kernel
-from bayestream.models.likelihoods.bag import Bag, BagLikelihood, add_to_known_tokens, conclude, learn_bag
+from bayestream.jit import Array, Step, fill, kernel
+from bayestream.models.likelihoods.bag import (
+    Bag,
+    BagLikelihood,
+    add_to_known_tokens,
+    conclude,
+    find_tokens,
+    learn_bag,
+    token_found,
+)
 from bayestream.models.likelihoods.base import Run
 from bayestream.models.scoped import Scoped
-from bayestream.models.sparse import FAINTEST, VOCABULARY, Sparse, find_all
+from bayestream.models.sparse import FAINTEST, VOCABULARY, Sparse
 
 LARGE = 1e100
 
 
 class Multinomial(BagLikelihood):
-    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> None:
-        spans = np.empty((len(bag.tokens.items), 2), np.int32)
-        _walk(table, tenants, bag, run, self.field.shrink or 0.0, spans, np.empty((2, len(self.labels))))
+    def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> Step:
+        return partial(_walk, table, tenants, bag, run, self.field.shrink or 0.0, np.empty((2, len(self.labels))))
 
 
 @kernel
-def _walk(
-    table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, shrink: float, spans: Array, scratch: Array
-) -> None:
+def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, shrink: float, scratch: Array) -> None:
     """A known token gives each class a base, and those that saw it log(1 + n / their pseudo-count) more.
 
     A token that no class has seen is no evidence.
     """
-    tokens, per_count, products = bag.tokens, scratch[0], scratch[1]
+    per_count, products = scratch[0], scratch[1]
     for record in range(len(run.labels)):
-        evidence, everything, known, unseen = run.evidence[record], table.totals.sum(), 0.0, 0
+        evidence, everything, known = run.evidence[record], table.totals.sum(), 0.0
         for column in range(len(evidence)):
             per_count[column] = everything / (shrink * max(table.totals[column], FAINTEST)) if shrink else 1 / bag.alpha
         fill(evidence, 0.0)
         fill(products, 1.0)
-        first, last = tokens.bounds[record], tokens.bounds[record + 1]
-        weights = bag.scoring[first:last]
-        find_all(table, tokens.items[first:last], spans)
-        for at in range(len(weights)):
-            start, end, weight = np.uint32(spans[at, 0]), np.uint32(spans[at, 1]), weights[at]
-            known, unseen = known + weight * (start < end), unseen + (start == end)
+        for number in range(find_tokens(table, bag, run, record)):
+            at, start, end = token_found(bag, record, number)
+            weight = bag.scoring[at]
+            known += weight
             for place in range(start, end):
                 seer = np.uint64(table.cells[place].column)
                 ratio = 1 + table.cells[place].count * per_count[seer]
@@ -54,8 +58,7 @@ def _walk(
                     evidence[seer] += weight * np.log(ratio) + np.log(products[seer])
                     products[seer] = 1.0
                 if len(run.pieces):
-                    run.pieces[first + at, seer] = weight * np.log(ratio)
-        run.unseen[record] = unseen
+                    run.pieces[at, seer] = weight * np.log(ratio)
         for column in range(len(evidence) if known else 0):
             evidence[column] += np.log(products[column])
             if not shrink:

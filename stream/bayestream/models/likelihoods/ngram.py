@@ -5,6 +5,7 @@ P(word | history) = (n + back_off * P(word | the history less its first word)) /
 """
 
 import unicodedata
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from bayestream import limits
 from bayestream.config import Config
 from bayestream.features.text import UNIT, Rules, Tokeniser, find_units
 from bayestream.features.tokens import TOKEN, Tokens, extend_hash, pack, string_at
-from bayestream.jit import Array, fill, kernel
+from bayestream.jit import Array, Step, fill, kernel
 from bayestream.models.counts import CountTable
 from bayestream.models.likelihoods.bag import HALF_WORTH_TOKENS, MOST_TOKENS_WORTH
 from bayestream.models.likelihoods.base import SHARED, Features, Likelihood, Run, should_count
@@ -61,9 +62,9 @@ class Ngram(Likelihood):
         _read(packed, tokeniser.alphabet, tokeniser.stop_words, tokeniser.rules, order, units, tokens)
         return Features(tokens._replace(items=tokens.items[: tokens.bounds[-1]]))
 
-    def score_and_learn(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> None:
+    def steps(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> list[Step]:
         histories = self.histories.open_scoped(tokens, tokens)
-        _walk(self.words.open(tokens), histories, run, self.settings, np.empty(len(self.labels)))
+        return [partial(_walk, self.words.open(tokens), histories, run, self.settings, np.empty(len(self.labels)))]
 
     def spell(self, tokens: Tokens, position: int) -> str:
         """The word after its longest history."""

@@ -24,6 +24,8 @@ STOP_SECONDS = 4.0
 STUCK_SECONDS = 40
 FIRST_PAUSE, LONGEST_PAUSE, HEALTHY_SECONDS = 0.1, 30.0, 10.0
 DEATHS_BEFORE_GIVING_UP = 5
+# glibc would hand each batch's arrays back to the system, and a worker would spend a tenth of its time on page faults.
+KEPT_MEMORY = {"MALLOC_MMAP_THRESHOLD_": 16 << 20, "MALLOC_TRIM_THRESHOLD_": 48 << 20}
 
 
 class StopSignal:
@@ -64,6 +66,8 @@ class Slot:
 
 def supervise(jobs: Sequence[Job], should_stop: Callable[[], bool]) -> bool:
     """Returns whether all went well. A failure that a restart cannot mend stops that model's workers only."""
+    for name, size in KEPT_MEMORY.items():
+        os.environ.setdefault(name, str(size))
     slots, all_well = [Slot(job) for job in jobs], True
     try:
         while slots and not should_stop():

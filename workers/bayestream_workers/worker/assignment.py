@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import repeat
 
 from bayestream import limits
 from bayestream.deployment import Deployment
-from bayestream.engine import Engine, Reject, encode
+from bayestream.engine import SLICE_RECORDS, Engine, Reject, encode
 from bayestream.late_labels import LateLabels
 from bayestream.store.model_store import Checkpoint
 from bayestream_workers.worker import recovery
@@ -20,16 +21,13 @@ from bayestream_workers.worker.rereader import Rereader
 from bayestream_workers.worker.saver import Saver
 
 POLL_SECONDS = 0.1
-ROUND_SECONDS = 0.35
-LARGEST_BATCH = 40_000
+ROUND_SECONDS = 0.2
 SAVE_SECONDS = 0.2
 # A round of this many records that reaches the end was a backlog, so nothing is gained by waiting to save.
 BACKLOG = 200
 STATUS_SECONDS = 1.0
 # How often to check that the topics are the same. A reader takes longer than the first to reach a new one.
 BUSY_TOPIC_SECONDS, IDLE_TOPIC_SECONDS = 0.2, 3.0
-# Past this, little more would fit in a checkpoint.
-SEAL_CELLS = limits.CHECKPOINT_CELLS * 3 // 4
 
 
 class Assignment:
@@ -63,7 +61,7 @@ class Assignment:
 
         self._sealed: list[Checkpoint] = []
         self._batch_size = 1000
-        self._batch_seconds = self._next_save = self._next_status = 0.0
+        self._round_seconds = self._next_save = self._next_status = 0.0
         if self.late_labels:
             self.late_labels.partitions = set(self.label_cursors)
             for number, cursor in self.label_cursors.items():
@@ -72,31 +70,36 @@ class Assignment:
     def step(self) -> None:
         """One round: read, score and learn, publish in a transaction, and only then checkpoint."""
         is_busy = self.late_labels is not None and self.late_labels.is_busy
-        batches = list(self.reader.read(self._batch_size, 0.0 if is_busy else POLL_SECONDS))
-        started = time.monotonic()
-        if batches:
+        batches = self.reader.read(self._batch_size, 0.0 if is_busy else POLL_SECONDS)
+        started, records = time.monotonic(), 0
+        # Batches are small enough to stay in the processor's cache, and many share the cost of a transaction.
+        while True:
+            is_full = (taken := sum(len(batch.keys) for batch in batches)) >= self._batch_size
+            self._process(batches, taken)
+            records += taken
+            if not is_full or time.monotonic() > started + ROUND_SECONDS:
+                break
+            batches = self.reader.read(self._batch_size, 0.0)
+        if records or batches:
             self.progress.require_same_topics(BUSY_TOPIC_SECONDS)
-        for batch in batches:
-            cursor = batch.cursor
-            if cursor.partition.stream == "events":
-                self._process_events(batch)
-            else:
-                self._receive_labels(batch)
-            cursor.is_at_end = batch.end is not None
-            cursor.next_offset = max(cursor.next_offset, batch.end or 0)
         self._commit()
-        self._pace(records := sum(len(batch.keys) for batch in batches), time.monotonic() - started)
+        # With a backlog, work goes on during the commit. Without, that would hold up the next records.
+        if not is_full:
+            self.publisher.confirm()
+        if records:
+            self._round_seconds = time.monotonic() - started
         if self.late_labels:
             self._serve_labels(self.late_labels)
         self._merge(wait=False)
-        if records >= BACKLOG and all(batch.end is not None for batch in batches):
+        if records >= BACKLOG and not is_full:
             self._next_save = 0.0
         if self._sealed or time.monotonic() >= self._next_save:
             self._save()
 
     def flush(self) -> None:
         """Returns when Redis holds all that was read, and this worker all that Redis holds."""
-        self._save(whole=True)
+        self._next_save = 0.0
+        self._save()
         self._merge(wait=True)
 
     def is_idle(self) -> bool:
@@ -106,8 +109,20 @@ class Assignment:
         self.flush()
         return self.late_labels is None or self.late_labels.is_done
 
+    def _process(self, batches: list[Batch], records: int) -> None:
+        started = time.monotonic()
+        for batch in batches:
+            cursor = batch.cursor
+            if cursor.partition.stream == "events":
+                self._process_events(batch)
+            else:
+                self._receive_labels(batch)
+            cursor.is_at_end = batch.end is not None
+            cursor.next_offset = max(cursor.next_offset, batch.end or 0)
+        self._pace(records, time.monotonic() - started)
+
     def _process_events(self, batch: Batch) -> None:
-        cursor = batch.cursor
+        cursor, is_keyed = batch.cursor, batch.keys.count(None) < len(batch.keys)
         for stretch, mode in cursor.stretches(batch.messages.offsets):
             if not mode.learn:
                 self._seal()
@@ -118,7 +133,8 @@ class Assignment:
                 outcomes = self.engine.process(messages, mode, refused)
                 for outcome in self.quarantine.watch(cursor.partition, messages.offsets, outcomes):
                     if outcome.predictions:
-                        self.publisher.predict(outcome.predictions, map(keys.__getitem__, outcome.predicted))
+                        own_keys = map(keys.__getitem__, outcome.predicted) if is_keyed else repeat(None)
+                        self.publisher.predict(outcome.predictions, own_keys)
                     for index, reject in outcome.rejects.items() if mode.answer else ():
                         self.publisher.reject(cursor, reject, keys[index])
                     cursor.next_offset = messages.offsets[outcome.stop - 1] + 1
@@ -161,36 +177,34 @@ class Assignment:
             cursor.advance_mark()
 
     def _seal_if_full(self) -> None:
-        if self.kind.unsaved >= SEAL_CELLS:
+        if self.kind.unsaved >= limits.FULL_CHECKPOINT_CELLS:
             self._seal()
 
     def _seal(self) -> None:
         self._sealed.append(Checkpoint.of([cursor.seal() for cursor in self.cursors], self.kind.drain()))
 
-    def _save(self, whole: bool = False) -> None:
-        """Call only when no transaction is open: R must never pass G."""
+    def _save(self) -> None:
+        """Call only after `_commit`."""
         self._merge(wait=True)
         for _ in self.kind.tidy():
             self._seal_if_full()
         now, status = time.monotonic(), ""
-        if whole or now >= self._next_save or not self._sealed:
+        if now >= self._next_save:
             self._seal()
             self._next_save = now + SAVE_SECONDS
         if now >= self._next_status:
             self.progress.require_same_topics(IDLE_TOPIC_SECONDS)
-            status = encode({"partitions": sorted(self.kind.partitions), "batch_seconds": self._batch_seconds}).decode()
+            status = encode({"partitions": sorted(self.kind.partitions), "batch_seconds": self._round_seconds}).decode()
             self._next_status = now + STATUS_SECONDS
         sealed, self._sealed = self._sealed, []
-        self.saver.send(sealed, status)
+        self.saver.send(sealed, status, self.publisher.confirm)
 
     def _merge(self, wait: bool) -> None:
         for change in self.saver.collect(wait):
             self.kind.merge(change)
 
     def _pace(self, records: int, seconds: float) -> None:
-        """Large batches spread the cost of a transaction; short rounds keep Redis and the others up to date."""
-        if records:
-            self._batch_seconds = seconds
+        """Slow records come in smaller batches, so that short rounds keep Redis and the others up to date."""
         if records >= self._batch_size or seconds > 2 * ROUND_SECONDS:
             fitting = int(records * ROUND_SECONDS / seconds)
-            self._batch_size = max(100, min(fitting, 4 * self._batch_size, LARGEST_BATCH))
+            self._batch_size = max(100, min(fitting, 4 * self._batch_size, SLICE_RECORDS))

@@ -1,8 +1,8 @@
 """Publishes outcomes and input offsets together, in one Kafka transaction."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -28,7 +28,9 @@ class Publisher:
         """Also settles the transaction, if any, that an earlier publisher with this id left open."""
         self.config = config
         self.is_open = False
-        self._thread = ThreadPoolExecutor(1, "offsets")
+        self._thread = ThreadPoolExecutor(1, "commit")
+        # Waits for the last commit, and raises if it failed. Any thread may call it.
+        self.confirm: Callable[[], None] = lambda: None
         self._rejected_from: dict[str, Cursor] = {}
         self.producer = Producer(
             {
@@ -62,7 +64,7 @@ class Publisher:
         )
 
     def commit(self, cursors: Sequence[Cursor], proof: Any, even_if_still: bool = False) -> None:
-        """Never moves an offset back, so a replay commits nothing."""
+        """Starts the commit, which `confirm` waits for. It never moves an offset back, so a replay commits nothing."""
         due = [
             cursor
             for cursor in cursors
@@ -78,30 +80,38 @@ class Publisher:
             TopicPartition(cursor.topic, cursor.partition.number, offset, encode(cursor.note).decode())
             for cursor, offset in zip(due, offsets, strict=True)
         ]
-        self._send_offsets(places, proof)
-        self.producer.commit_transaction(TRANSACTION_SECONDS)
-        self.is_open = False
+        self.confirm = partial(_await, self._thread.submit(self._finish, places, proof))
         self._rejected_from.clear()
         for cursor, offset in zip(due, offsets, strict=True):
             cursor.published = offset
 
     def discard(self) -> None:
-        self.producer.purge(blocking=False)
-        self.producer.poll(0)
+        # In turn, so that no prediction is taken from under a commit.
+        self._thread.submit(self._purge)
         self._thread.shutdown(wait=False)
 
-    def _send_offsets(self, places: list[TopicPartition], proof: Any) -> None:
-        """librdkafka can wait for the group's coordinator for ever, whatever the timeout, so a thread waits instead."""
-        sending = self._thread.submit(self.producer.send_offsets_to_transaction, places, proof, TRANSACTION_SECONDS)
-        try:
-            sending.result(TRANSACTION_SECONDS)
-        except TimeoutError:
-            raise StaleError("Kafka did not take the offsets in time") from None
-
     def _begin(self) -> None:
+        self.confirm()
         if not self.is_open:
             self.is_open = True
             self.producer.begin_transaction()
+
+    def _finish(self, places: list[TopicPartition], proof: Any) -> None:
+        self.producer.send_offsets_to_transaction(places, proof, TRANSACTION_SECONDS)
+        self.producer.commit_transaction(TRANSACTION_SECONDS)
+        self.is_open = False
+
+    def _purge(self) -> None:
+        self.producer.purge(blocking=False)
+        self.producer.poll(0)
+
+
+def _await(commit: Future[None]) -> None:
+    """librdkafka can wait for the group's coordinator for ever, whatever timeout it is given."""
+    try:
+        commit.result(TRANSACTION_SECONDS)
+    except TimeoutError:
+        raise StaleError("Kafka did not commit in time") from None
 
 
 def _note_delivery(cursor: Cursor, error: KafkaError | None, message: Message) -> None:

@@ -1,6 +1,6 @@
 """Reads batches from a worker's partitions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -23,9 +23,11 @@ class Batch(NamedTuple):
 
 
 def as_messages(fetched: Sequence[Message], partition: int, with_timestamps: bool) -> Messages:
-    values, headers, offsets = (
-        list[Any](map(read, fetched)) for read in (Message.value, Message.headers, Message.offset)
-    )
+    values, headers = (list[Any](map(read, fetched)) for read in (Message.value, Message.headers))
+    first = (fetched[0].offset() or 0) if fetched else 0
+    offsets: Sequence[int] = range(first, first + len(fetched))
+    if fetched and fetched[-1].offset() != offsets[-1]:
+        offsets = list[Any](map(Message.offset, fetched))
     timestamps = [message.timestamp()[1] / 1000 for message in fetched] if with_timestamps else ()
     return Messages(values, headers, offsets, partition, timestamps)
 
@@ -40,33 +42,35 @@ class Reader:
         self._labels_paused = False
         self._is_spread = len({number for _, number in self.cursors}) > 1
 
-    def read(self, most: int, patience: float) -> Iterator[Batch]:
+    def read(self, most: int, patience: float) -> list[Batch]:
         """Waits for one message only, and then takes what else is there."""
         first = self.consumer.poll(patience)
         if first is None:
-            return
-        fetched = [first, *self.consumer.consume(most, 0)]
+            return []
+        fetched = [first, *self.consumer.consume(most - 1, 0)]
         by_place: dict[Any, list[Message]] = {}
         for topic, same_topic in groupby(fetched, Message.topic):
             same = list(same_topic)
             for number, own in groupby(same, Message.partition) if self._is_spread else [(same[0].partition(), same)]:
                 by_place.setdefault((topic, number), []).extend(own)
-        for place, own in by_place.items():
-            errors = list(filter(None, map(Message.error, own)))
-            for error in errors:
-                if error.code() != KafkaError._PARTITION_EOF:
-                    raise failure(error)
-            end = own[-1].offset() if own[-1].error() else None
-            own = [message for message in own if message.error() is None] if errors else own
-            cursor = self.cursors[place]
-            messages = as_messages(own, place[1], self.with_timestamps or cursor.partition.stream == "labels")
-            yield Batch(cursor, messages, list[Any](map(Message.key, own)), end)
+        return [self._batch(self.cursors[place], own) for place, own in by_place.items()]
 
     def hold_labels(self, hold: bool) -> None:
         if hold != self._labels_paused:
             labels = [TopicPartition(*place) for place, at in self.cursors.items() if at.partition.stream == "labels"]
             (self.consumer.pause if hold else self.consumer.resume)(labels)
             self._labels_paused = hold
+
+    def _batch(self, cursor: Cursor, fetched: list[Message]) -> Batch:
+        errors = list(filter(None, map(Message.error, fetched)))
+        for error in errors:
+            if error.code() != KafkaError._PARTITION_EOF:
+                raise failure(error)
+        end = fetched[-1].offset() if fetched[-1].error() else None
+        own = [message for message in fetched if message.error() is None] if errors else fetched
+        partition = cursor.partition
+        messages = as_messages(own, partition.number, self.with_timestamps or partition.stream == "labels")
+        return Batch(cursor, messages, list[Any](map(Message.key, own)), end)
 
     def close(self) -> None:
         self.consumer.close()

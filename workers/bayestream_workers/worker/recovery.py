@@ -54,6 +54,7 @@ def claim(
 
     # Only a member of the current generation can commit, so a fenced worker stops here and disturbs no one.
     publisher.commit(cursors, proof, even_if_still=True)
+    publisher.confirm()
     lease = Lease(head.meta.epoch, worker, config.learning.half_life_seconds)
     facts = {
         "config": describe_config(config)["config"],

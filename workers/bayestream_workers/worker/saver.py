@@ -1,6 +1,6 @@
 """Sends checkpoints to Redis and fetches other workers' changes, beside the consume loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from bayestream.changes import Change
@@ -17,9 +17,10 @@ class Saver:
         self._thread = ThreadPoolExecutor(1, "saver")
         self._exchange: Future[list[Change]] | None = None
 
-    def send(self, checkpoints: Sequence[Checkpoint], status: str) -> None:
+    def send(self, checkpoints: Sequence[Checkpoint], status: str, confirm: Callable[[], None]) -> None:
+        """R must never pass G, so nothing goes until `confirm` has seen the transaction commit."""
         assert self._exchange is None
-        self._exchange = self._thread.submit(self._exchange_with_redis, checkpoints, status)
+        self._exchange = self._thread.submit(self._exchange_with_redis, checkpoints, status, confirm)
 
     def collect(self, wait: bool) -> list[Change]:
         """The other workers' changes that the last exchange brought."""
@@ -31,7 +32,10 @@ class Saver:
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _exchange_with_redis(self, checkpoints: Sequence[Checkpoint], status: str) -> list[Change]:
+    def _exchange_with_redis(
+        self, checkpoints: Sequence[Checkpoint], status: str, confirm: Callable[[], None]
+    ) -> list[Change]:
+        confirm()
         for checkpoint in checkpoints:
             end, stamp_before = self.replica.store.save(self.lease, checkpoint, status)
             self.replica.pass_own(end, stamp_before)

@@ -18,6 +18,7 @@ FIELDS = {
     "colour": {"likelihood": "categorical"},
     "shape": {"likelihood": "categorical", "given": ["colour"]},
     "size": {"likelihood": "gaussian"},
+    "lately": {"column": "colour", "likelihood": "categorical", "max_cells": 10, "when_full": "clear"},
 }
 CONFIGS = {
     "textbook": textbook(FIELDS),
@@ -255,12 +256,43 @@ def test_memory_is_bounded_and_frequent_tokens_stay():
     assert stream.tables()["counts:text:a"]["aword"] == 2000
 
 
+CLEARED = textbook({"v": {"likelihood": "categorical", "max_cells": 100, "when_full": "clear"}})
+
+
+def fed_while_saving(stream, values, copy):
+    """Returns how many of the field's cells the checkpoints held."""
+    stream.kind.saving, cells = True, 0
+    for start in range(0, len(values), 730):
+        stream.feed([{"v": value, "label": "ab"[value % 2]} for value in values[start : start + 730]])
+        copy.kind.merge(*(changes := stream.drained()))
+        cells += sum(len(change.cells) for change in changes if change.table.startswith("counts:"))
+    return cells
+
+
+def test_a_full_field_is_cleared_and_little_of_it_is_ever_saved():
+    stream, copy = Stream(CLEARED), Stream(CLEARED)
+    assert fed_while_saving(stream, range(7350), copy) < 1200
+    newest = {
+        f"counts:v:{label}": dict.fromkeys(map(str, range(7300 + at, 7350, 2)), 1) for at, label in enumerate("ab")
+    }
+    assert stream.tables("counts:") == copy.tables("counts:") == newest
+
+
+def test_a_worker_that_does_not_lead_clears_only_what_it_has_not_saved():
+    stream, copy = Stream(CLEARED), Stream(CLEARED)
+    stream.kind.partitions = {1}
+    assert fed_while_saving(stream, range(60), copy) == 60
+    assert fed_while_saving(stream, range(7300), copy) == 0
+    assert stream.tables("counts:") == copy.tables("counts:")
+    assert sum(map(len, stream.tables("counts:").values())) == 60
+
+
 def test_no_checkpoint_is_too_large():
     stream = Stream(textbook({"text": {"likelihood": "multinomial"}}, limits={"cells": 100_000}))
     stream.kind.saving, sizes = True, []
     data = [{"text": " ".join(f"n{number}x{at}" for at in range(300)), "label": "a"} for number in range(600)]
     for _ in stream.engine.process(stream.messages(data), Mode()):
-        if stream.kind.unsaved > limits.CHECKPOINT_CELLS * 3 // 4:
+        if stream.kind.unsaved >= limits.FULL_CHECKPOINT_CELLS:
             sizes.append(sum(len(change.cells) for change in stream.drained()))
     assert len(sizes) > 9
     assert max(sizes) < limits.CHECKPOINT_CELLS + 200

@@ -29,8 +29,7 @@ class LiveModel:
         try:
             if meta.config != self.replica.head.meta.config:
                 raise StaleError("the config has changed")
-            for change in self.replica.follow(FeedEnd(meta.feed_end, meta.feed_stamp), own_worker=""):
-                self.engine.kind.merge(change)
+            self.engine.kind.merge(*self.replica.follow(FeedEnd(meta.feed_end, meta.feed_stamp), own_worker=""))
         except StaleError:
             self._load()
         return self.replica.end != before

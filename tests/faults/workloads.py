@@ -50,6 +50,7 @@ class Everything(Workload):
             "colour": {"likelihood": "categorical"},
             "size": {"likelihood": "gaussian"},
             "rare": {"likelihood": "categorical", "max_cells": 3000},
+            "recent": {"column": "rare", "likelihood": "categorical", "max_cells": 40, "when_full": "clear"},
         },
         input={"tenant": "shop", "sequence": "shop"},
         labels={"wait_seconds": 1},
@@ -115,14 +116,16 @@ class Everything(Workload):
                     expected[f"counts:{field}:{label}"][token] += weight
                     expected[f"tenant-counts:{field}:{label}"][f"{record['shop']}|{token}"] += weight
             expected[f"counts:rare:{label}"][record["rare"]] += weight
+            expected[f"counts:recent:{label}"][record["rare"]] += weight
             sizes[label].append((record["size"], weight))
         for name, cells in expected.items():
             stored = self.stored(service, name, latest)
-            if ":rare:" in name:
+            if ":rare:" in name or ":recent:" in name:
                 assert all(value <= cells[cell] * (1 + 1e-9) for cell, value in stored.items())
             else:
                 assert stored == approx(dict(cells), rel=1e-9), name
-        assert sum(service.redis.hlen(service.key(f"counts:rare:{label}")) for label in "abc") <= 3000
+        for field, most in (("rare", 3000), ("recent", 40)):
+            assert sum(service.redis.hlen(service.key(f"counts:{field}:{label}")) for label in "abc") <= most
         for label, pairs in sizes.items():
             mean = fmean(*zip(*pairs, strict=True))
             moments = {"n": sum(w for _, w in pairs), "mean": mean, "m2": sum(w * (x - mean) ** 2 for x, w in pairs)}

@@ -72,8 +72,8 @@ class Classifier(Kind):
     def stamp(self, table: Table, changes: Iterable[Change]) -> Iterable[Change]:
         return self.forgetting.stamp(changes) if self.forgetting and table.fades else changes
 
-    def merge(self, change: Change) -> None:
-        super().merge(self.forgetting.bring_to_now(change) if self.forgetting and change.as_of else change)
+    def bring_to_now(self, change: Change) -> Change:
+        return self.forgetting.bring_to_now(change) if self.forgetting and change.as_of else change
 
     def _begin_run(self, batch: Batch, lessons: Lessons, start: int) -> int:
         """Does what only the first record of a run may need, and returns where the run must stop."""

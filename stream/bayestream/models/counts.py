@@ -1,6 +1,7 @@
 """Token counts by class: the Python side of sparse.py."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import cast
@@ -97,10 +98,18 @@ class CountTable(Table):
         return list(self._changes("add", delta["row"], delta["column"], delta["amount"], _left_packed))
 
     def merge(self, part: str, change: Change) -> None:
-        column = self.labels.column(part)
-        tokens, moves = whole_values(change.cells), np.empty(len(change.cells), MOVE)
+        self.merge_alike([(part, change)])
+
+    def merge_alike(self, parts: Sequence[tuple[str, Change]]) -> None:
+        cells, amounts = list[str](), list[float]()
+        for _, change in parts:
+            cells += change.cells
+            amounts += change.values
+        tokens, moves = whole_values(cells), np.empty(len(cells), MOVE)
+        columns = [self.labels.column(part) for part, _ in parts]
+        moves["column"] = np.repeat(columns, [len(change.cells) for _, change in parts])
         table = self.reserve(len(moves), len(tokens.text))
-        sparse.merge_column(table, tokens, column, np.array(change.values, float), change.overwrites, moves)
+        sparse.merge_cells(table, tokens, np.fromiter(amounts, float, len(moves)), parts[0][1].overwrites, moves)
         self.moved(moves)
 
     def moved(self, moves: Array) -> None:
@@ -124,9 +133,20 @@ class CountTable(Table):
         lightest = live[np.argpartition(weights[live], excess - 1)[:excess]]
         lightest = lightest[np.argsort(weights[lightest])]
         enough = np.searchsorted(table.rows["size"][lightest].cumsum(), self.cells - KEPT_BY_PRUNING * self.max_cells)
-        doomed = self.list_cells(lightest[: enough + 1])
+        yield from self._take_out(self.list_cells(lightest[: enough + 1]), saving)
+
+    def clear_unsaved(self) -> None:
+        """What was never saved can go without a word to the worker that prunes."""
+        self.reserve(self._unsaved, 0)
+        delta = self._live_delta()
+        delta = delta.compress(delta["amount"] > 0)
+        doomed = np.zeros(len(delta), MOVE)
+        doomed["row"], doomed["column"], doomed["before"] = delta["row"], delta["column"], delta["amount"]
+        deque(self._take_out(doomed, saving=True), maxlen=0)
+
+    def _take_out(self, doomed: Array, saving: bool) -> Iterator[None]:
         step = limits.CHECKPOINT_CELLS // 8
-        self.arrays = table = table._replace(journal=_grown(table.journal, 0, step))
+        self.arrays = table = self.arrays._replace(journal=_grown(self.arrays.journal, 0, step))
         for start in range(0, len(doomed), step):
             self._settled = table.sizes[JOURNAL] = 0
             sparse.take_out(table, doomed[start : start + step])

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -80,9 +81,11 @@ class Kind(ABC):
 
     def tidy(self) -> Iterator[None]:
         """Keeps the model within its bounds. Yields wherever a checkpoint may end."""
-        for table in self.count_tables if self.leads else ():
-            if table.cells > table.max_cells:
+        for table in self.count_tables:
+            if self.leads and table.cells > table.max_cells:
                 yield from table.prune(self.saving)
+            elif not self.leads and table.is_cleared and table.unsaved > table.max_cells:
+                table.clear_unsaved()
 
     @property
     def unsaved(self) -> int:
@@ -102,10 +105,14 @@ class Kind(ABC):
     def stamp(self, table: Table, changes: Iterable[Change]) -> Iterable[Change]:
         return changes
 
-    def merge(self, change: Change) -> None:
+    def merge(self, *changes: Change) -> None:
         """A change to a table that this model does not read, such as a derived one, is passed over."""
-        if found := self.find_table(change.table):
-            found[0].merge(found[1], change)
+        found = [(*place, change) for change in changes if (place := self.find_table(change.table))]
+        for (table, _, _), alike in groupby(found, lambda own: (own[0], own[2].merge, own[2].as_of)):
+            table.merge_alike([(part, self.bring_to_now(change)) for _, part, change in alike])
+
+    def bring_to_now(self, change: Change) -> Change:
+        return change
 
     def find_table(self, stored_name: str) -> tuple[Table, str] | None:
         """The table that a key in Redis belongs to, and which part of it that is."""

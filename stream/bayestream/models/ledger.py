@@ -26,6 +26,7 @@ MADE_UP_ID = re.compile(r"(0|[1-9]\d{0,8})-(0|[1-9]\d{0,17})", re.ASCII)
 # What an entry costs a checkpoint, in cells.
 NEW_CELLS, CHANGED_CELLS = 0.1, 4.0
 RAW = np.dtype((np.void, ENTRY.itemsize))
+NO_SLOTS = np.full(1, -1, np.int32)
 Page = tuple[int, int]
 
 
@@ -60,8 +61,7 @@ class Ledger(Table):
         self._newest: dict[Page, int] = {}
         self._free: list[int] = []
         self._heads: dict[int, int] = {}
-        slots = np.full(1, -1, np.int32)
-        self.index = Index(np.zeros(0, ENTRY), slots, slots, np.zeros(0, np.int64), PAGE)
+        self.index = Index(np.zeros(0, ENTRY), NO_SLOTS, NO_SLOTS, np.zeros(0, np.int64), PAGE)
         self._slots_used = 0
         # Entries that another repeats: two workers met the same record at once, in different partitions.
         self.twins: set[int] = set()
@@ -267,6 +267,8 @@ class Ledger(Table):
             stop = len(self._places) * PAGE
             self._slots_used = int(np.count_nonzero(self.index.entries["id"][:stop])) + more
             size = 2 << max(self._slots_used, 1 << 16).bit_length()
+            # The old index goes first, so that the two never take memory together.
+            self.index = self.index._replace(by_record=NO_SLOTS, by_id=NO_SLOTS)
             by_record, by_id = np.full((2, size), -1, np.int32)
             self.index = self.index._replace(by_record=by_record, by_id=by_id)
             ledger_index.insert_range(self.index, 0, stop, np.empty(0, np.int64))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream.features.tokens import first_slot, mix
+from bayestream.intrinsics import prefetch
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.posteriors import LEAST_PROBABILITY
 
@@ -30,6 +31,7 @@ ENTRY = np.dtype(
 LIVE, PUBLISHED, PREDICTED = 1, 2, 4
 # What is wanted of a record's label, beside a class's code.
 KEEP, FORGET = 0, -1
+AHEAD = 4
 
 
 class Index(NamedTuple):
@@ -48,6 +50,21 @@ class Index(NamedTuple):
 @kernel_step
 def record_key(id_: np.uint64, features: np.uint64) -> np.uint64:
     return mix(id_) + features
+
+
+@kernel_step
+def _look_ahead(index: Index, coming: Array, at: int) -> None:
+    """Fetches the slots of entries soon to come, and then the entries that a search would meet there."""
+    if at + 2 * AHEAD < len(coming) and coming[at].id:
+        far, near = coming[at + 2 * AHEAD], coming[at + AHEAD]
+        for slots, far_key, near_key in (
+            (index.by_record, record_key(far.id, far.features), record_key(near.id, near.features)),
+            (index.by_id, far.id, near.id),
+        ):
+            prefetch(slots, first_slot(far_key, len(slots)))
+            slot = first_slot(near_key, len(slots))
+            for step in range(3):
+                prefetch(index.entries, slots[(slot + step) & (len(slots) - 1)])
 
 
 @kernel
@@ -104,6 +121,7 @@ def insert_range(index: Index, start: int, stop: int, twins: Array) -> int:
     """Indexes these entries. Lists in `twins`, as far as it goes, those that another live entry repeats."""
     found = 0
     for position in range(start, stop):
+        _look_ahead(index, index.entries, position)
         entry = index.entries[position]
         if entry.id and entry.flags & LIVE:
             if found < len(twins) and find_record(index, entry.id, entry.features, position) >= 0:
@@ -122,6 +140,7 @@ def earlier_labels(
     `given` holds positions where they are known, as for late labels. `slots` and `after` are scratch.
     """
     for record, entry in enumerate(fresh):
+        _look_ahead(index, fresh, record)
         before[record] = -1
         if not entry.flags or not (entry.id or given[record] >= 0):
             continue
@@ -156,6 +175,7 @@ def write(
     Leaves in `fresh` each entry as written, and in `origins` and `old` the one that it replaced.
     """
     for record, entry in enumerate(fresh):
+        _look_ahead(index, fresh, record)
         origins[record] = position = locate(index, entry, given[record]) if entry.flags else -1
         if position >= 0:
             old[record] = index.entries[position]

@@ -226,11 +226,13 @@ def count(table: Sparse, token: Any, text: Array, column: int, amount: float, re
 
 
 @kernel
-def merge_column(table: Sparse, tokens: Tokens, column: int, amounts: Array, overwrite: bool, moves: Array) -> None:
+def merge_cells(table: Sparse, tokens: Tokens, amounts: Array, overwrite: bool, moves: Array) -> None:
+    """Each move comes with its column, and gets the rest filled in."""
     for position, token in enumerate(tokens.items):
+        look_ahead(table, tokens.items, position)
         move = moves[position]
-        move.row, move.column = intern(table, token.hash, tokens.text[:0], token, tokens.text), column
-        move.before, move.after = update(table, move.row, column, amounts[position], overwrite)
+        move.row = intern(table, token.hash, tokens.text[:0], token, tokens.text)
+        move.before, move.after = update(table, move.row, move.column, amounts[position], overwrite)
 
 
 @kernel

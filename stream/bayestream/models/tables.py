@@ -3,7 +3,7 @@
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -34,6 +34,11 @@ class Table(ABC):
     @abstractmethod
     def merge(self, part: str, change: Change) -> None:
         """Takes in what was loaded (merge "set") or what another worker saved."""
+
+    def merge_alike(self, parts: Sequence[tuple[str, Change]]) -> None:
+        """Several changes with the same `merge`."""
+        for part, change in parts:
+            self.merge(part, change)
 
     @abstractmethod
     def dump(self) -> Iterable[Change]:

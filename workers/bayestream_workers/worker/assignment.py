@@ -200,8 +200,7 @@ class Assignment:
         self.saver.send(sealed, status, self.publisher.confirm)
 
     def _merge(self, wait: bool) -> None:
-        for change in self.saver.collect(wait):
-            self.kind.merge(change)
+        self.kind.merge(*self.saver.collect(wait))
 
     def _pace(self, records: int, seconds: float) -> None:
         """Slow records come in smaller batches, so that short rounds keep Redis and the others up to date."""

@@ -3,10 +3,13 @@
 import logging
 import time
 from collections import deque
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from statistics import fmean
+from typing import Any
 
 import numpy as np
-from river.drift import ADWIN
 
 from bayestream.models.scorecard import Judged, Scorecard
 
@@ -19,12 +22,22 @@ LEAST_RISE = 0.05
 QUIET_BLOCKS = 200
 
 
+@cache
+def _adwin_module() -> Any:
+    """Importing the rest of river.drift would cost each worker 50 MB and half a second."""
+    package = find_spec("river.drift")
+    spec = package and PathFinder.find_spec("river.drift.adwin", package.submodule_search_locations)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
 class DriftWatch:
     """Watches 1 - P(true class): unlike the log loss it is bounded, as ADWIN needs."""
 
     def __init__(self, scorecard: Scorecard) -> None:
         self.scorecard = scorecard
-        self.detector = ADWIN(clock=4)
+        self.detector = _adwin_module().ADWIN(clock=4)
         self._rest = np.empty(0)
         self._latest = deque[float](maxlen=5)
         self._quiet = 0

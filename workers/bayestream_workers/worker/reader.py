@@ -36,7 +36,7 @@ class Reader:
     def __init__(self, servers: Servers, group: str, cursors: Sequence[Cursor], with_timestamps: bool) -> None:
         self.cursors = {(cursor.topic, cursor.partition.number): cursor for cursor in cursors}
         self.with_timestamps = with_timestamps
-        settings = {"queued.max.messages.kbytes": QUEUE_KILOBYTES, "queued.min.messages": 60_000}
+        settings = {"queued.max.messages.kbytes": QUEUE_KILOBYTES, "queued.min.messages": 25_000}
         self.consumer = new_consumer(servers, group, settings)
         self.consumer.assign([TopicPartition(*place, cursor.next_offset) for place, cursor in self.cursors.items()])
         self._labels_paused = False

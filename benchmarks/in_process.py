@@ -42,26 +42,27 @@ def evaluate(*arguments):
     return seconds(lambda: run([*BAYESTREAM, "evaluate", *arguments], check=True, stdout=DEVNULL))
 
 
-def formats(folder, rows=100_000):
+def formats(folder):
     print(f"--help: {seconds(lambda: run([*BAYESTREAM, 'send', '--help'], stdout=DEVNULL), 3):.2f} s")
     print(f"evaluate on 150 rows: {evaluate('iris', data.path('iris.csv')):.2f} s")
-    frame = pd.DataFrame(data.crime_rows(rows))
-    frame.to_csv(folder / "a.csv", index=False)
-    frame.to_json(folder / "a.jsonl", orient="records", lines=True)
-    frame.to_json(folder / "a.json", orient="records")
-    frame.to_parquet(folder / "a.parquet")
-    times = {path.suffix: evaluate("crime", path) for path in sorted(folder.iterdir())}
-    print(f"evaluate on {rows:,} reports: {', '.join(f'{name} {took:.1f} s' for name, took in times.items())}")
+    for path, (model, records) in data.in_each_format(folder).items():
+        print(f"evaluate {path.name}: {records / evaluate(model, path):,.0f} a second")
 
 
-def one_at_a_time(name, ours, theirs, pairs):
-    def progress(make):
+def one_record(make, pairs):
+    """Microseconds to predict and then learn, from an empty model."""
+
+    def progress():
         model = make()
         for x, y in pairs:
             model.predict_proba_one(x)
             model.learn_one(x, y)
 
-    own, other = (seconds(lambda make=make: progress(make)) / len(pairs) * 1e6 for make in (ours, theirs))
+    return seconds(progress) / len(pairs) * 1e6
+
+
+def one_at_a_time(name, ours, theirs, pairs):
+    own, other = one_record(ours, pairs), one_record(theirs, pairs)
     print(f"Model one at a time, {name}: {own:.0f} µs, river {other:.0f} µs: {other / own:.2f} times its speed")
 
 
@@ -86,6 +87,8 @@ def models():
         for row in data.crime_rows(1500)
     ]
     one_at_a_time("crime", lambda: Model(likelihood="multinomial"), naive_bayes.MultinomialNB, pairs)
+    pairs = [(row, row["Category"]) for row in data.crime_rows(1500)]
+    print(f"Model one at a time, the shipped crime: {one_record(partial(Model, 'crime'), pairs):.0f} µs")
     iris = pd.read_csv(data.path("iris.csv")).sample(1500, replace=True, random_state=0)
     pairs = [(row, row.pop("species")) for row in iris.to_dict("records")]
     one_at_a_time("iris with no config", Model, naive_bayes.GaussianNB, pairs)

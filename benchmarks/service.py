@@ -67,11 +67,17 @@ def delays(on, source, output, values, warm=4000):
     return median(taken[warm:]), quantiles(taken[warm:], n=100)[-1]
 
 
-def latency(on):
-    values, topic = [message.value for message in data.crime(8000)], on.topic()
+def delays_with_no_model(on, values):
+    topic = on.topic()
     with Popen([*PEERS, "ceiling", "crime", on.servers.kafka, "", topic, str(len(values))], stdout=DEVNULL):
         time.sleep(1.5)
-        theirs = delays(on, topic, f"{topic}.out", values)
+        return delays(on, topic, f"{topic}.out", values)
+
+
+def latency(on):
+    values = [message.value for message in data.crime(8000)]
+    # A new broker is several times slower until its transactions have been compiled.
+    theirs = [delays_with_no_model(on, values) for _ in range(4)][-1]
     name, path = on.model("crime", topic := on.topic())
     with on.service(path) as workers:
         ours = delays(on, topic, f"{name}.predictions", values)
@@ -88,8 +94,12 @@ def latency(on):
 
 
 def two_workers(on):
-    messages = data.crime(500_000)
-    one, two = (time_bayestream(on, "crime", on.topic(messages, n), len(messages), 50_000, workers=n) for n in (1, 2))
+    messages = data.crime()
+    topics = {workers: on.topic(messages, workers) for workers in (1, 2)}
+    runs = [
+        [time_bayestream(on, "crime", topics[n], len(messages), 50_000, workers=n) for n in topics] for _ in range(3)
+    ]
+    one, two = ({key: median(run[key] for run in own) for key in own[0]} for own in zip(*runs, strict=True))
     print(
         f"CPU a record: one worker {one['cpu']:.1f} µs, two {two['cpu']:.1f} µs. "
         f"Redis: {one['redis']:.1f}, {two['redis']:.1f}"
@@ -185,10 +195,8 @@ def tenants(on, count=10_000, each=20):
 
 
 def send(on):
-    (on.folder / "crime.jsonl").write_bytes(b"\n".join(message.value for message in data.crime(100_000)))
-    print(
-        f"send: {100_000 / command(on, 'send', on.model('crime')[1], on.folder / 'crime.jsonl'):,.0f} reports a second"
-    )
+    for path, (model, records) in data.in_each_format(on.folder).items():
+        print(f"send {path.name}: {records / command(on, 'send', on.model(model)[1], path):,.0f} a second")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,10 @@ SECTIONS: dict[str, Any] = {
 NAMED_SECTIONS: dict[str, Any] = {"fields": Field, "hypotheses": Hypothesis}
 MAIL_COLUMNS = re.compile(r"headers|body|text|subject|from|to|header\.[a-z0-9-]+")
 MAX_FIELDS = 1000
+SHAPES = {
+    "name": "use letters, digits, dots, hyphens and underscores, and start with a letter or digit",
+    "half_life": 'give a number and one of s, m, h, d or y, as in "90d"',
+}
 SHRINK = {"categorical": 30.0, "multinomial": 2.0}
 
 DERIVED_KEYS = {"part", "bins", "cell", "contains"}
@@ -110,6 +114,8 @@ def _convert(table: Any, section: type[Section], path: str) -> Section:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         key = place.rstrip("`")
+        if "regex" in problem:
+            problem = SHAPES.get(key, "use letters, digits, dots, hyphens and underscores")
         choices = re.findall(r"'([a-z-]+)'", str(section.__annotations__.get(key, "")))
         advice = f". Choose from {', '.join(choices)}." if "enum" in problem and choices else ""
         raise ValueError(f"{(prefix + key).rstrip('.') or 'top level'}: {problem}{advice}") from None

@@ -16,7 +16,7 @@ from bayestream.errors import ConfigError, RecordError
 from bayestream.files import FileReader, Options
 from bayestream.files.spelling import Spelling
 from bayestream.files.tables import loosely
-from bayestream.values import NUMERIC_DATE, date_order_of, moment_of, number_of, text_of
+from bayestream.values import NUMERIC_DATE, date_order_of, folded, moment_of, number_of, text_of
 
 SAMPLE_ROWS, SAMPLE_CELLS = 30_000, 1_000_000
 # With fewer rows than this, a normal curve beats bins, and a weight for each class would only add noise.
@@ -46,7 +46,7 @@ def draft_config(
     found = [column for column in columns if column == label] or [c for c in columns if loosely(c) == loosely(label)]
     if not found:
         raise ConfigError(f"{path} has no column {label}. It has: {', '.join(list(columns)[:30])}.")
-    labels = [text.casefold() for text in _texts(columns.pop(found[0]))]
+    labels = [folded(text) for text in _texts(columns.pop(found[0]))]
     if not 2 <= len({*labels} - {""}) <= Config(name="draft").limits.classes:
         raise ConfigError(f"{found[0]} has {len({*labels} - {''})} different values in the sample, so it is no label.")
     draft = Draft(columns, labels, options.decimal)

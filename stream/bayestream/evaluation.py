@@ -17,6 +17,7 @@ from bayestream.models.kind import Mode
 from bayestream.models.scorecard import Judged
 from bayestream.models.tables import Labels
 from bayestream.outgoing import Outgoing
+from bayestream.values import folded
 
 CALIBRATION_BINS = 15
 # Is shown each scored outcome, with the messages that its indexes refer to.
@@ -132,7 +133,7 @@ def stratified_folds(config: Config, messages: Sequence[Outgoing], count: int, s
         records = decode(batch)
         labels = records.labels() if config.kind == "classifier" else [""] * records.size
         for offset, label in zip(batch.offsets, labels, strict=True):
-            members.setdefault(label.casefold(), []).append(offset)
+            members.setdefault(folded(label), []).append(offset)
     folds, shuffler = [0] * len(messages), random.Random(seed)
     for offsets in members.values():
         if seed is not None:

@@ -1,6 +1,5 @@
 """Commands that write to a model's input topics."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +31,24 @@ class Skips:
             say(f"left out: {reason}")
 
 
+class Watch:
+    """Counts messages on their way out, and stops them when asked."""
+
+    def __init__(self) -> None:
+        self.without_id = 0
+
+    def __call__(
+        self, messages: Iterable["Outgoing"], advance: Callable[[int], None], should_stop: Callable[[], bool]
+    ) -> Iterator["Outgoing"]:
+        for number, message in enumerate(messages, 1):
+            if should_stop():
+                raise KeyboardInterrupt
+            yield message
+            self.without_id += not message.id
+            if number % 100 == 0:
+                advance(100)
+
+
 def send(
     model: Model,
     paths: options.Paths,
@@ -54,7 +71,7 @@ def send(
     from bayestream.files.sources import require_paths
     from bayestream_workers.supervisor import StopSignal
 
-    client, skips, seen = Client(model, kafka, redis), Skips(), Counter[str]()
+    client, skips, watch = Client(model, kafka, redis), Skips(), Watch()
     config, topic = client.config, client.config.events_topic
     reader = FileReader(
         config, Options(label, label_from_folder, learn_only, format_, encoding, decimal, split_columns(columns)), skips
@@ -70,7 +87,7 @@ def send(
     should_stop = (lambda: False) if Path("-") in paths else StopSignal()
     try:
         with progress(f"Sending to {topic}") as advance, client:
-            client.send_all(_counted(reader.read(paths), seen, advance, should_stop))
+            client.send_all(watch(reader.read(paths), advance, should_stop))
     except (BayestreamError, KeyboardInterrupt) as error:
         with suppress(BayestreamError):
             client.close()
@@ -80,8 +97,8 @@ def send(
         cause = str(error).rstrip(".") or f"interrupted in {reader.source_name}"
         raise (ConfigError if isinstance(error, ConfigError) else BayestreamError)(f"{cause}. {sent}.") from None
     emit(f"sent {client.sent:,} records to {topic}")
-    if seen["without id"] and config.has_ledger:
-        say(f"{seen['without id']:,} have no id (see input.id), so they would be learned again if sent again")
+    if watch.without_id and config.has_ledger:
+        say(f"{watch.without_id:,} have no id (see input.id), so they would be learned again if sent again")
     if skips.count:
         raise BayestreamError(f"{skips.count:,} records were left out. All the others were sent.")
 
@@ -106,19 +123,8 @@ def label(
 
 
 def _require_allowed(config: "Config", label: str | None) -> None:
+    from bayestream.values import folded
+
     allowed = list(map(str, config.input.labels or ()))
-    if label and allowed and label.strip().casefold() not in map(str.casefold, allowed):
+    if label and allowed and folded(label.strip()) not in map(folded, allowed):
         raise ConfigError(f"{config.name} takes only the labels {', '.join(allowed)}.")
-
-
-def _counted(
-    messages: Iterable["Outgoing"], seen: Counter[str], advance: Callable[[int], None], should_stop: Callable[[], bool]
-) -> Iterator["Outgoing"]:
-    for number, message in enumerate(messages, 1):
-        if should_stop():
-            raise KeyboardInterrupt
-        yield message
-        if not message.id:
-            seen["without id"] += 1
-        if number % 100 == 0:
-            advance(100)

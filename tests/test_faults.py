@@ -69,6 +69,17 @@ def test_a_record_that_raises_is_rejected_alone(service):
     assert len(model.predictions()) == 19
 
 
+def test_nothing_is_saved_while_a_commit_hangs_and_the_worker_gets_past_it(service):
+    workload = Crime(random.Random(1))
+    model = service(workload.config)
+    model.produce(value for value, _, _ in islice(workload.events(), 6000))
+    model.start("commit-hangs", "rigged", command=RIGGED)
+    wait_for(lambda: model.metric("records") or "did not commit in time" in model.log.read_text(), 200)
+    assert "did not commit in time" in model.log.read_text()
+    model.await_metric("records", 6000)
+    check(model, workload)
+
+
 def language_records(chance):
     words = ["".join(chance.choices("abcdefgh", k=chance.randint(3, 6))) for _ in range(300)]
     han = ["".join(chance.choices("天地人山水火木金土日月", k=chance.randint(1, 3))) for _ in range(100)]

@@ -165,6 +165,10 @@ def test_verdicts_and_flags_are_not_learned_and_late_headers_are():
     assert headers == f"\ndkim-signature:{'x' * 200}\nsubject:é folded"
 
 
+def test_a_very_long_line_after_a_short_one_is_read():
+    assert read_mail(b"Content-Type: text/plain\n\nhi\n" + b"cash " * 5000)[1].startswith("hi\ncash cash")
+
+
 def test_mime_nested_too_deep_is_rejected():
     mail = b"".join(b"Content-Type: multipart/mixed; boundary=b%dx\n\n--b%dx\n" % (at, at) for at in range(100))
     mail += b"\ntext\n" + b"".join(b"--b%dx--\n" % at for at in reversed(range(100)))

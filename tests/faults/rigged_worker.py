@@ -7,6 +7,8 @@ import os
 import signal
 import sys
 from dataclasses import replace
+from itertools import count
+from threading import Event
 
 from bayestream.config_file import load_config
 from bayestream.engine import Engine
@@ -55,6 +57,12 @@ def save_counts_without_offsets():
     Cursor.seal = lambda self, seal=Cursor.seal: seal(replace(self, next_offset=self.saved))
 
 
+def hang_in_a_commit():
+    """As librdkafka can. The first commit only proves membership."""
+    send, calls = Producer.send_offsets_to_transaction, count()
+    Producer.send_offsets_to_transaction = lambda *arguments: Event().wait() if next(calls) == 1 else send(*arguments)
+
+
 def raise_on_poison():
     decode = Engine._decode
 
@@ -80,6 +88,7 @@ RIGS = DEATHS | {
     "publishes-replays": publish_replays,
     "saves-no-offsets": save_counts_without_offsets,
     "poisoned": raise_on_poison,
+    "commit-hangs": hang_in_a_commit,
 }
 
 if __name__ == "__main__":

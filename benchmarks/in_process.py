@@ -25,6 +25,7 @@ RIVER = {
     "complement": naive_bayes.ComplementNB,
     "bernoulli": naive_bayes.BernoulliNB,
 }
+SINGLE = ("categorical", "gaussian")
 TEXTBOOK = {"name": "timed", "learning": {"train": "always", "weights": "fixed"}}
 
 
@@ -113,15 +114,29 @@ def growth(likelihood="multinomial", records=20_000, vocabulary=10_000, classes=
     chance = random.Random(0)
     words = [f"w{number}" for number in range(vocabulary)]
     rows = ({"text": " ".join(chance.choices(words, k=30)), "label": chance.randrange(classes)} for _ in range(records))
-    messages = [Outgoing(msgspec.json.encode(row)) for row in rows]
-    config = load_config(TEXTBOOK | {"fields": {"text": {"likelihood": likelihood}}})
-    return seconds(lambda: Evaluation(config, None, lambda _: None).predict_then_learn(messages)) / records * 1e6
+    return each(TEXTBOOK | {"fields": {"text": {"likelihood": likelihood}}}, rows)
+
+
+def each(model, rows):
+    """Microseconds to score and learn a record."""
+    config, messages = load_config(model), [Outgoing(msgspec.json.encode(row)) for row in rows]
+    return seconds(lambda: Evaluation(config, None, lambda _: None).predict_then_learn(messages)) / len(messages) * 1e6
+
+
+def single_values(records=200_000):
+    chance = random.Random(0)
+    rows = [{"value": str(chance.randrange(1000)), "label": chance.choice("abcd")} for _ in range(records)]
+    times = {name: each(TEXTBOOK | {"fields": {"value": {"likelihood": name}}}, rows) for name in SINGLE}
+    draws = [{"trial": f"t{chance.randrange(1000)}", "ball": chance.choice(["red", "green"])} for _ in range(records)]
+    times["the urn"] = each("urn", draws)
+    print("µs a value:", ", ".join(f"{name} {took:.1f}" for name, took in times.items()))
 
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         formats(Path(scratch))
     models()
+    single_values()
     print(
         "µs a text:",
         ", ".join(f"{name} {growth(name):.1f}" for name in ("multinomial", "complement", "bernoulli", "ngram")),

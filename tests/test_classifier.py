@@ -287,6 +287,24 @@ def test_a_worker_that_does_not_lead_clears_only_what_it_has_not_saved():
     assert sum(map(len, stream.tables("counts:").values())) == 60
 
 
+def test_a_large_table_that_is_now_to_be_cleared_goes_in_small_checkpoints():
+    large, stream, sizes = Stream(textbook({"v": {"likelihood": "categorical"}})), Stream(CLEARED), [0]
+    large.feed([{"v": value, "label": "a"} for value in range(50_000)])
+    stream.kind.merge(*large.kind.dump())
+    stream.kind.saving = True
+    for _ in stream.engine.process(stream.messages([{"v": "new", "label": "a"}] * 3), Mode()):
+        sizes.append(sum(len(change.cells) for change in stream.drained()))
+    assert max(sizes) < limits.CHECKPOINT_CELLS
+    assert stream.kind.count_tables[0].cells <= 100
+
+
+def test_a_rejected_record_may_have_a_class_that_comes_later():
+    stream = Stream(textbook({"size": {"likelihood": "gaussian"}}))
+    good = [{"size": number, "label": f"c{number}"} for number in range(100)]
+    predictions = stream.feed([{"size": "tall", "label": "c99"}, *good])
+    assert ([own["label"] for own in predictions], len(stream.rejects)) == ([own["label"] for own in good], 1)
+
+
 def test_no_checkpoint_is_too_large():
     stream = Stream(textbook({"text": {"likelihood": "multinomial"}}, limits={"cells": 100_000}))
     stream.kind.saving, sizes = True, []

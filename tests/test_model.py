@@ -1,6 +1,8 @@
+import copy
 import doctest
 import pickle
 import random
+from enum import Enum
 
 import numpy as np
 import pandas as pd
@@ -126,6 +128,34 @@ def test_a_refused_record_teaches_nothing():
         with pytest.raises(ValueError, match=reason):
             model.learn_one(record, "a")
     assert model.predict_proba_one({"colour": "red"}) == before
+
+
+def test_a_refused_record_leaves_its_other_features_usable():
+    model = Model()
+    with pytest.raises(ValueError, match="wrong type"):
+        model.learn_one({"weight": 1.0, "note": [1]}, "a")
+    for weight, label in zip((1.0, 2.0, 8.0, 9.0), "aabb", strict=True):
+        model.learn_one({"weight": weight}, label)
+    assert model.predict_one({"weight": 8.5}) == "b"
+
+
+def test_true_is_not_one_in_any_order_of_the_keys():
+    model = Model(textbook({name: {"likelihood": "categorical"} for name in "ab"}))
+    model.learn_many([{"a": True, "b": 1}, {"a": 1, "b": True}], "xy")
+    assert [model.predict_one(record) for record in ({"a": True, "b": 1}, {"b": True, "a": 1})] == ["x", "y"]
+
+
+@pytest.mark.parametrize("spell", [np.str_, Enum("Label", {"ham": "ham", "spam": "spam"}, type=str)])
+def test_labels_and_tokens_may_be_any_kind_of_str(spell):
+    model = Model(textbook({"bag": {"likelihood": "multinomial", "column": "*"}}, input={"labels": ["ham", "spam"]}))
+    model.learn_many([{spell("ham"): np.int64(2)}, {spell("spam"): 2}], [spell("ham"), spell("spam")])
+    assert copy.deepcopy(model).predict_proba_one({"ham": 1}) == pytest.approx({"ham": 0.75, "spam": 0.25})
+
+
+@pytest.mark.parametrize("count", [10**400, np.float32("inf"), -1])
+def test_a_count_out_of_range_is_refused(count):
+    with pytest.raises(ValueError, match=r"too large|negative"):
+        Model(likelihood="multinomial").learn_one({"a": 0.5, "b": count}, "x")
 
 
 def test_a_feature_may_be_called_id():

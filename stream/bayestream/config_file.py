@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import math
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -230,9 +231,13 @@ def _check_field(field: Field, keys: set[str]) -> None:
     _require(field.likelihood != "gaussian" or len(field.columns) == 1, "a gaussian field has one column")
     _require(field.likelihood != "ngram" or field.split != "none", "an ngram field is split into words or characters")
     _require(not field.cell or len(field.columns) <= 2, "a cell has one column or two")
+    is_small = (field.max_cells or math.inf) <= limits.CLEARED_CELLS
+    _require(
+        is_small or field.when_full != "clear", f"to be cleared, it needs max_cells of {limits.CLEARED_CELLS} or less"
+    )
     if field.bins is not None:
         _require(field.bins and field.bins == sorted(set(field.bins)), "bins must be rising numbers")
-        _require(all(abs(edge) < float("inf") for edge in field.bins), "bins must be finite")
+        _require(all(abs(edge) < math.inf for edge in field.bins), "bins must be finite")
 
 
 def _fill_field(field: Field, learning: Learning) -> None:

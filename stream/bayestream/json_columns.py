@@ -76,6 +76,7 @@ class _Draft:
 
     def add_values(self, column: Sequence[Any]) -> None:
         values, indexes = column if isinstance(column, Choices) else (column, np.arange(self.size))
+        assert indexes.max(initial=-1) < len(values)
         # As in a list, -1 is the last.
         indexes = np.where(indexes < 0, len(values) - 1, indexes)
         self.places.append(self._number(_encode_lines(values), len(values)) + indexes)

@@ -19,3 +19,5 @@ NUMBER = 1e100
 CHECKPOINT_CELLS = 20_000
 # Past this, little more would fit in it.
 FULL_CHECKPOINT_CELLS = 17_000
+# A table is cleared within one checkpoint. One that has grown past this is pruned instead.
+CLEARED_CELLS = 5000

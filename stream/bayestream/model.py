@@ -166,9 +166,9 @@ class Model(base.Classifier):  # type: ignore[misc]
                 if name not in self._fields and name not in added and name_of(value):
                     is_number = isinstance(value, Real) and not isinstance(value, bool)
                     added[name] = {"column": _key(key), "likelihood": "gaussian" if is_number else "categorical"}
-                    self._keys |= {_key(key)}
         if added:
             self._fields = self._fields | added
+            self._keys = frozenset(field["column"] for field in self._fields.values())
             self._start(self._engine.kind.dump() if self._engine else [])
 
     def _read_one(self, x: Record) -> OneByOne | None:
@@ -186,9 +186,10 @@ class Model(base.Classifier):  # type: ignore[misc]
         if len(rows) != len(labels):
             raise RecordError(f"{len(rows)} records came with {len(labels)} labels")
         self._add_fields(rows)
-        for label in labels:
-            self._originals.setdefault(name_of(label), label)
-        self._answer(rows, "", Mode(answer=False), labels)
+        names = list(map(name_of, labels))
+        for name, label in zip(names, labels, strict=True):
+            self._originals.setdefault(name, label)
+        self._answer(rows, "", Mode(answer=False), names)
 
     def _posteriors(self, rows: Sequence[Any]) -> list[dict[Hashable, float]]:
         return list(map(self._respelled, self._answer(rows, "posterior", Mode(learn=False))))

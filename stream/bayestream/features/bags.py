@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -54,6 +53,15 @@ def _sum_bags(bags: list[dict[str, float]]) -> dict[str, float]:
     return total
 
 
+def _needs_no_reading(bag: dict[Any, Any]) -> bool:
+    counts = bag.values()
+    if not (bag and {str}.issuperset(map(type, bag)) and {int, float}.issuperset(map(type, counts))):
+        return False
+    # A sum is NaN if any count is, which min and max may miss.
+    are_sound = min(counts) > 0 and max(counts) <= limits.NUMBER and sum(counts) > 0
+    return are_sound and all(bag) and plain_names(bag) == [*bag]
+
+
 def text_or_bag(value: Any) -> str | dict[str, float]:
     if isinstance(value, list | tuple | np.ndarray):
         value = Counter(map(name_of, value))
@@ -61,10 +69,8 @@ def text_or_bag(value: Any) -> str | dict[str, float]:
         return text_of(value)
     if len(value) > limits.TOKENS_PER_FIELD:
         raise RecordError(f"too large: {len(value)} tokens, and the limit is {limits.TOKENS_PER_FIELD}")
-    with suppress(TypeError, ValueError):
-        is_sound = all(value) and min(value.values()) > 0 and sum(value.values()) <= limits.NUMBER
-        if is_sound and plain_names(value) == [*value]:
-            return dict(value)
+    if _needs_no_reading(value):
+        return dict(value)
     bag: dict[str, float] = {}
     for key, count in value.items():
         name, times = (name_of(" ".join(map(text_of, key)) if isinstance(key, tuple) else key), number_of(count))

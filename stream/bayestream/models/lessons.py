@@ -77,7 +77,7 @@ class Lessons:
 
     def published(self, part: slice) -> Column:
         """Each record's label. One that is not learned may be of no class."""
-        truths = self.truths[part]
+        truths = np.where(self.accepted[part], self.truths[part], -1)
         if (self.is_labelled[part] & (truths < 0)).any():
             return self.names[part]
         return Choices([*self.labels.names, None], truths)

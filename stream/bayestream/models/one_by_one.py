@@ -132,4 +132,4 @@ def _snapshot(record: Mapping[Any, Any] | bytes | str) -> object:
     if isinstance(record, bytes | str):
         return record
     types = list(map(type, record.values()))
-    return (dict(record), types) if UNCHANGING.issuperset(types) else None
+    return (list(record.items()), types) if UNCHANGING.issuperset(types) else None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayestream import limits
 from bayestream.columns import join_columns
 from bayestream.config import Config
 from bayestream.features.categories import Categories
@@ -112,7 +113,7 @@ def _walk(table: Sparse, values: Tokens, run: Run, rules: Rules, inverses: Array
         # Beating another class by the margin in logarithms is beating it by this much in probability.
         gap = margin if margin == np.inf or label < 0 else max(chances[label] * -np.expm1(-margin), 1e-300)
         if should_count(run, record, SHARED, chances, totals, gap):
-            if run.leads and 0 < clear_at <= table.sizes[LIVE_CELLS]:
+            if run.leads and 0 < clear_at <= table.sizes[LIVE_CELLS] <= limits.CLEARED_CELLS:
                 clear(table, run.start + record)
                 everything = 0.0
             count(table, value, values.text, label, run.amounts[record], run.start + record)

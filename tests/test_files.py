@@ -164,6 +164,11 @@ def test_mime_samples_yield_the_text_that_another_parser_reads(data, tmp_path):
     assert compared > 15
 
 
+def test_a_draft_does_not_take_a_shipped_models_name(tmp_path):
+    (tmp_path / "spam.csv").write_text("size,label\n" + "".join(f"{at % 7},{'ab'[at % 2]}\n" for at in range(99)))
+    assert tomllib.loads(draft_config(tmp_path / "spam.csv", "label", None, Options(), print))["name"] == "my-spam"
+
+
 def test_a_draft_finds_dates_places_numbers_text_ids_and_leaks(tmp_path):
     chance, rows = random.Random(0), []
     for report in islice(streams.crime_reports(chance), 1500):

@@ -126,6 +126,24 @@ def test_init_prints_a_shipped_config_and_completion_offers_them():
     assert bayestream(environment=asking).stdout.split() == ["crime"]
 
 
+def test_predictions_on_standard_output_spare_the_file_that_it_is_added_to(tmp_path):
+    (log := tmp_path / "log").write_text("earlier\n")
+    with log.open("ab") as output:
+        command = [*BAYESTREAM, "evaluate", "urn", "-", "--json", "--predictions", "/dev/stdout"]
+        subprocess.run(command, input=b'{"ball": "red"}', stdout=output, check=True)
+    earlier, prediction, report = log.read_text().splitlines()
+    assert (earlier, json.loads(prediction)["prediction"], json.loads(report)["records"]) == ("earlier", "A", 1)
+
+
+def test_kernels_compile_once_with_a_notice(tmp_path):
+    def notices():
+        environment = {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path), "NUMBA_OPT": "0"}
+        done = bayestream("evaluate", "urn", "-", environment=environment, stdin=b'{"ball": "red"}')
+        return done.stderr.count("compiling kernels")
+
+    assert [notices(), notices()] == [1, 0]
+
+
 def test_a_closed_pipe_ends_quietly():
     with subprocess.Popen([*BAYESTREAM, "init", "spam"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()

@@ -66,17 +66,14 @@ class Deployment:
                 )
             self.store.create(self._new_head(topics, self.config.input.start))
             head = self.store.existing_head()
-        self.require_same_meaning(head.meta, "the model in Redis")
+        if differences := head.meta.differences(self.config):
+            raise BayestreamError(
+                f"the model in Redis was counted under other settings: {', '.join(differences[:8])}. Put them back, "
+                f"give this config another name, or run `bayestream reset {self.reference} --relearn`."
+            )
         if moved := self._other_topic(head.meta, topics):
             raise BayestreamError(f"{moved} since the model read it. {self._move_advice()}")
         return head
-
-    def require_same_meaning(self, meta: Meta, what: str) -> None:
-        if differences := meta.differences(self.config):
-            raise BayestreamError(
-                f"{what} was counted under other settings: {', '.join(differences[:8])}. Put them back, give "
-                f"this config another name, or run `bayestream reset {self.reference} --relearn`."
-            )
 
     def check_partition(self, head: Head, partition: Partition, span: Span, committed: Committed | None) -> None:
         """`head` must have been read after `committed` became stable."""
@@ -118,7 +115,11 @@ class Deployment:
     def restore(self, path: Path, start: Start | None) -> None:
         """With no `start` the model goes on from the export's own offsets, and replays what came after."""
         export = Export(path)
-        self.require_same_meaning(export.head.meta, str(path))
+        if differences := export.head.meta.differences(self.config):
+            raise BayestreamError(
+                f"{path} is an export of {export.head.meta.stored_config().name}, counted under other settings: "
+                f"{', '.join(differences[:8])}. Import it with the config that it was made with."
+            )
         self.store.connection.require_durable(self.store.prefix)
         topics = self.ensure_topics() if start else self.broker.input_topics(self.config)
         if start:

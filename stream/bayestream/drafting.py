@@ -12,6 +12,7 @@ from statistics import mean, quantiles
 from typing import Any, NamedTuple
 
 from bayestream.config import Config, Field, Input
+from bayestream.config_file import shipped_configs
 from bayestream.errors import ConfigError, RecordError
 from bayestream.files import FileReader, Options
 from bayestream.files.spelling import Spelling
@@ -55,6 +56,8 @@ def draft_config(
         raise ConfigError(f"no column of {path} can serve to predict {label}.")
 
     model = re.sub(r"[^A-Za-z0-9_.-]+", "-", name or path.name.partition(".")[0]).strip("-_.")[:100] or "model"
+    # Under a shipped model's name it would share that one's topics and keys.
+    model = f"my-{model}" if not name and model in shipped_configs() else model
     lines = [f"# Drafted from {len(labels):,} rows. Take out any column that is not known when a prediction is needed."]
     lines += _section("", {"name": model, "kind": "classifier"})
     lines += _section("input", {"label": found[0], **draft.input})

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from numba.core import event
 from numba.core.dispatcher import Dispatcher
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
@@ -30,10 +31,24 @@ def _cache_folder() -> str:
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {numba.config.OPT} {__file__}".encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
-    folder = user_cache_path("bayestream") / "kernels" / digest.hexdigest()[:16]
-    if not folder.exists():
-        logging.getLogger(__name__).info("compiling kernels; later starts are quick")
-    return str(folder)
+    return str(user_cache_path("bayestream") / "kernels" / digest.hexdigest()[:16])
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Explains the wait, once a process, when a kernel is not in the cache."""
+
+    is_given = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.is_given and compiling.data["dispatcher"].py_func.__module__.startswith("bayestream."):
+            self.is_given = True
+            logging.getLogger(__name__).info("compiling kernels for this kind of model; later starts are quick")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 @contextmanager

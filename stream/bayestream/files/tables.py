@@ -13,7 +13,7 @@ import msgspec
 
 from bayestream import limits
 from bayestream.errors import BayestreamError
-from bayestream.values import text_of
+from bayestream.values import describe, text_of
 
 # A row, or the text of one that is not a JSON object.
 Row = dict[str, Any] | bytes
@@ -56,7 +56,8 @@ class Header:
             names, first = [str(cell).strip() for cell in top[first]], first + 1
         else:
             raise BayestreamError(
-                f"no row names any of the columns {', '.join(self.wanted[:12])}. If there is no header, give --columns."
+                f"no row names any of the columns {', '.join(self.wanted[:12])}. The file starts with "
+                f"{', '.join(map(describe, top[first][:12]))}. If there is no header, give --columns."
             )
         header, loose = top[first - 1] if first else None, list(map(loosely, names))
         for name in self.wanted:

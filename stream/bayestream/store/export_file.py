@@ -25,6 +25,8 @@ RESERVED = {*BOOKKEEPING, "meta", "tables"}
 
 def write_export(replica: Replica, path: Path) -> None:
     """The file appears whole or not at all, and only its owner can read it: tokens come from real records."""
+    if not path.parent.is_dir():
+        raise BayestreamError(f"there is no folder {path.parent}")
     with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
         with gzip.open(draft, "wb", compresslevel=1) as file:
             file.write(b"%b%d\n" % (MAGIC, FORMAT))

@@ -1,5 +1,6 @@
 """Commands that need no servers."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from bayestream.formats import Messages
 
 ERRORS_KEPT = 10_000
+STDOUT = 1
 
 
 def init(
@@ -63,6 +65,12 @@ class Observer:
                 self.errors.append(said | {"start": start})
 
 
+def _open_output(path: Path) -> BinaryIO:
+    """Opening /dev/stdout anew would empty a file that it is redirected to, and then be written over."""
+    is_stdout = path.exists() and os.path.samestat(path.stat(), os.fstat(STDOUT))
+    return os.fdopen(os.dup(STDOUT), "wb") if is_stdout else path.open("wb")
+
+
 def evaluate(
     model: Model,
     paths: options.Paths,
@@ -101,7 +109,7 @@ def evaluate(
         config, Options(label, label_from_folder, False, format_, encoding, decimal, split_columns(columns)), skips
     )
     with ExitStack() as stack:
-        observer = Observer(stack.enter_context(predictions.open("wb")) if predictions else None, show_errors)
+        observer = Observer(stack.enter_context(_open_output(predictions)) if predictions else None, show_errors)
         advance = stack.enter_context(progress(f"Evaluating {config.name}"))
         evaluation = Evaluation(config, observer if predictions or show_errors else None, advance)
         messages = reader.read(paths)
@@ -133,7 +141,7 @@ def evaluate(
         raise BayestreamError(f"no record could be read. {next(iter(evaluation.reasons), 'The input is empty.')}")
     if as_json and evaluation.reasons:
         say(f"{report['rejected']:,} rejected, most often: {evaluation.reasons.most_common(1)[0][0]}")
-    if not report["scored"]:
+    if not report["scored"] and (plot or not predictions):
         say(f"no record has a label: see the column {config.input.label}, --label and --label-from-folder")
     elif plot:
         plotter.draw(evaluation, plot)

@@ -137,7 +137,7 @@ def test_predictions_on_standard_output_spare_the_file_that_it_is_added_to(tmp_p
 
 def test_kernels_compile_once_with_a_notice(tmp_path):
     def notices():
-        environment = {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path), "NUMBA_OPT": "0"}
+        environment = {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
         done = bayestream("evaluate", "urn", "-", environment=environment, stdin=b'{"ball": "red"}')
         return done.stderr.count("compiling kernels")
 

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 import pytest
@@ -256,6 +256,27 @@ def test_dates(written, settings, hour):
     stream = Stream(RECORD_CONFIG, input=settings)
     stream.feed([{"at": written, "label": "a"}])
     assert stream.tables()["counts:hour:a"] == {hour: 1}
+
+
+NAMES = st.none() | st.integers(-2, 2) | st.text("aAß /|%é\t\x1c\u3000", max_size=5)
+
+
+@given(st.lists(st.tuples(NAMES, NAMES), min_size=1, max_size=6), st.text("aAß /|é", max_size=2))
+def test_names_joined_or_searched_are_as_python_would_have_them(pairs, wanted):
+    fields = {
+        "one": {"column": "x", "likelihood": "categorical"},
+        "both": {"column": ["x", "y"], "likelihood": "categorical"},
+        "has": {"column": "x", "contains": wanted, "likelihood": "categorical"},
+    }
+    stream, expected = Stream(textbook(fields)), defaultdict(Counter)
+    stream.feed([{"x": x, "y": y, "label": "a"} for x, y in pairs])
+    for x, y in (["" if value is None else str(value).strip() for value in pair] for pair in pairs):
+        if x:
+            expected["counts:one:a"][x] += 1
+            expected["counts:has:a"]["yes" if wanted.lower() in x.lower() else "no"] += 1
+        if x and y:
+            expected["counts:both:a"]["|".join(own.replace("%", "%25").replace("|", "%7C") for own in (x, y))] += 1
+    assert stream.tables("counts:") == expected
 
 
 def test_nested_and_dotted_columns():

@@ -12,7 +12,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from bayestream import limits
 from bayestream.broker import Broker, Topic, connect, kafka_failures
-from bayestream.columns import join_columns
+from bayestream.columns import join_ids
 from bayestream.config import Config
 from bayestream.config_file import load_config
 from bayestream.errors import BayestreamError, ConfigError, RecordError
@@ -76,7 +76,7 @@ class Client:
         """A late label or a correction. None takes the label back."""
         if not self.config.has_ledger:
             raise ConfigError("late labels need a classifier, with labels.window_records above 0.")
-        key = join_columns([[name_of(part)] for part in (id if isinstance(id, list) else [id])], any)[0]
+        key = join_ids([[name_of(part)] for part in (id if isinstance(id, list) else [id])])[0]
         self._produce(self.config.labels_topic, Outgoing(encode_record({"id": key, "label": label}), key=key.encode()))
 
     def ask(

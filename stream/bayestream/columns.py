@@ -1,6 +1,6 @@
-"""Finding a column in a record, and making one name of several."""
+"""Finding a column in a record, and making one id of several."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 LEARN_ONLY = "learn-only"
@@ -29,18 +29,9 @@ def pick(record: Any, column: str, named: Container[str]) -> Any:
     return {key: value for key, value in record.items() if key not in named}
 
 
-def escape(names: list[str]) -> list[str]:
-    """Frees "|" for use as a separator."""
-    together = "".join(names)
-    if "|" not in together and "%" not in together:
-        return names
-    return [name.replace("%", "%25").replace("|", "%7C") for name in names]
-
-
-def join_columns(columns: list[list[str]], is_present: Callable[[Iterable[str]], bool] = all) -> list[str]:
+def join_ids(columns: list[list[str]]) -> list[str]:
+    """An id of several columns is missing only if they all are."""
     if len(columns) == 1:
         return columns[0]
-    rows = zip(*map(escape, columns), strict=True)
-    if all(map(all, columns)):
-        return list(map("|".join, rows))
-    return ["|".join(row) if is_present(row) else "" for row in rows]
+    escaped = ([name.replace("%", "%25").replace("|", "%7C") for name in names] for names in columns)
+    return ["|".join(row) if any(row) else "" for row in zip(*escaped, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.changes import Change
-from bayestream.columns import join_columns
+from bayestream.columns import join_ids
 from bayestream.config import as_list
 from bayestream.engine import Engine, Reject, Source, encode, slices
 from bayestream.errors import RecordError
@@ -155,7 +155,7 @@ class LateLabels:
             raise RecordError('a label is {"id": ..., "label": ...}, with null to take it back')
         parts: Any = message.get("id")
         is_several = isinstance(parts, list) and len(parts) == len(as_list(self.config.input.id))
-        (id_,) = join_columns([[name_of(part)] for part in (parts if is_several else [parts])], any)
+        (id_,) = join_ids([[name_of(part)] for part in (parts if is_several else [parts])])
         if not id_:
             raise RecordError("the label has no id")
         check = Records(self.config, 1, {self.config.input.label: [message["label"]]})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bayestream.columns import LEARN_ONLY, Absent, join_columns, look_up
+from bayestream.columns import LEARN_ONLY, Absent, join_ids, look_up
 from bayestream.config import Config, as_list
 from bayestream.errors import RecordError
 from bayestream.values import name_of, text_of
@@ -40,7 +40,7 @@ class Packer:
         self.headers = [(LEARN_ONLY, b"1")] if learn_only else []
 
     def record(self, record: Mapping[str, Any]) -> Outgoing:
-        id_ = join_columns([[_name_in(record, column)] for column in self.id_columns], any)[0]
+        id_ = join_ids([[_name_in(record, column)] for column in self.id_columns])[0]
         sequence = self.config.input.sequence
         is_sequential = sequence or self.config.kind == "hypotheses"
         key = _name_in(record, sequence or "") or "default" if is_sequential else id_

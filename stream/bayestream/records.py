@@ -4,14 +4,17 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from types import NoneType
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from bayestream import limits
-from bayestream.columns import Absent, join_columns, pick
+from bayestream.columns import Absent, join_ids, pick
 from bayestream.config import Config, as_list
 from bayestream.errors import RecordError
+from bayestream.features.names import are_plain
+from bayestream.features.tokens import Tokens, whole_values
 from bayestream.jit import Array
 from bayestream.values import describe, folded, moment_of, name_of, number_of, plain_names
 
@@ -39,6 +42,7 @@ class Records:
         self._ids: list[str] | None = None
         self._moments: dict[str, Array] = {}
         self._names: dict[str, list[str]] = {}
+        self._tokens: dict[str, Tokens] = {}
         self._numbers: dict[str, Array] = {}
 
     @classmethod
@@ -71,11 +75,21 @@ class Records:
             self._names[column] = self._read_names(column)
         return self._names[column]
 
+    def tokens(self, column: str) -> Tokens:
+        """The names, with no step in Python for each where they are plain."""
+        if column not in self._tokens:
+            texts = _texts(self.columns[column])
+            if texts is None or not are_plain(tokens := whole_values(texts)):
+                tokens = whole_values(self.names(column))
+            self._tokens[column] = tokens
+        return self._tokens[column]
+
     def _read_names(self, column: str) -> list[str]:
         values = self.columns[column]
-        if (names := plain_names(values)) is not None:
-            return names
-        return [""] * self.size if values.count(None) == self.size else self.each(column, name_of)
+        if values and values[0] is None and values.count(None) == self.size:
+            return [""] * self.size
+        texts = _texts(values)
+        return (texts and plain_names(texts)) or self.each(column, name_of)
 
     def numbers(self, column: str) -> Array:
         if column not in self._numbers:
@@ -95,9 +109,8 @@ class Records:
         return accepted
 
     def ids(self) -> list[str]:
-        """An id of several columns is missing only if they all are."""
         if self._ids is None:
-            self._ids = join_columns([self.names(column) for column in as_list(self.config.input.id)], any)
+            self._ids = join_ids([self.names(column) for column in as_list(self.config.input.id)])
         return self._ids
 
     def labels(self, known: Iterable[str] = ()) -> list[str]:
@@ -134,3 +147,11 @@ class Records:
                 return np.frombuffer(together.encode() + b"\n", "S19,S1")["f0"].astype(SECONDS).reshape(self.size)
         moments = self.each(column, lambda value: moment_of(value, settings))
         return np.array([(at.replace(tzinfo=None) - EPOCH) // SECOND if at else None for at in moments], SECONDS)
+
+
+def _texts(values: list[Any]) -> list[str] | None:
+    """`text_of` each, far quicker, if all are text, whole numbers or null."""
+    types = set(map(type, values))
+    if types == {str}:
+        return values
+    return ["" if value is None else str(value) for value in values] if types <= {str, int, NoneType} else None

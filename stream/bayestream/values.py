@@ -57,12 +57,9 @@ def name_of(value: Any) -> str:
     return name
 
 
-def plain_names(values: Iterable[Any]) -> list[str] | None:
-    """`name_of` each, far quicker, if all are text that needs no more than stripping."""
-    try:
-        names = list(map(str.strip, values))
-    except TypeError:
-        return None
+def plain_names(values: Iterable[str]) -> list[str] | None:
+    """`name_of` each, far quicker, if they need no more than stripping."""
+    names = list(map(str.strip, values))
     together = "\n".join(names)
     is_short = len(together) <= limits.NAME_CHARS or max(set(map(len, names))) <= limits.NAME_CHARS
     return names if is_short and unicodedata.is_normalized("NFC", together) else None

@@ -26,7 +26,7 @@ class Bags:
 
     def __call__(self, records: Records) -> Tokens:
         if self.tokeniser is None:
-            return self.categories.tokens(records)
+            return self.categories(records)
         columns = [records.columns[column] for column in self.field.columns]
         if all({str}.issuperset(map(type, values)) for values in columns):
             return self.tokeniser(columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True))))

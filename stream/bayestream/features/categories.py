@@ -1,16 +1,15 @@
 """A field's one value for each record: a column as it is, or a part of a date, a bin or a map cell."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
-from itertools import pairwise, repeat
-from operator import contains
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from bayestream.columns import join_columns
 from bayestream.config import Field
+from bayestream.features.names import containing, joined
 from bayestream.features.tokens import Tokens, whole_values
 from bayestream.jit import Array
 from bayestream.records import Records
@@ -24,8 +23,10 @@ def _since_epoch(moments: Array, unit: str) -> Array:
     return moments.astype(f"datetime64[{unit}]").astype(np.int64)
 
 
-def _flags(truths: Iterable[bool]) -> Array:
-    return np.frombuffer(bytearray(truths), bool)
+def _bounds(is_present: Array) -> Array:
+    bounds = np.zeros(len(is_present) + 1, np.int64)
+    is_present.cumsum(out=bounds[1:])
+    return bounds
 
 
 # A part of a date -> its number for each moment, how to spell that, and how many there are if they repeat.
@@ -74,42 +75,36 @@ class Categories:
         self.is_verbatim = len(field.columns) == 1 and not (self.choices or field.part or field.cell)
         self._choice_tokens = cache(lambda: whole_values(self.choices or ()))
 
-    def tokens(self, records: Records) -> Tokens:
-        if not self.choices or len(self.field.columns) > 1:
-            return whole_values(self(records))
-        numbers, is_present = self._choose(records, self.field.columns[0])
-        bounds = np.zeros(records.size + 1, np.int64)
-        is_present.cumsum(out=bounds[1:])
-        choices = self._choice_tokens()
-        return Tokens(choices.text, choices.items.take(numbers[is_present]), bounds)
-
-    def __call__(self, records: Records) -> list[str]:
+    def __call__(self, records: Records) -> Tokens:
         """A value of several columns is missing if any of them is."""
         if self.field.cell:
-            return self._cells(records, self.field.cell)
-        return join_columns([self._column(records, column) for column in self.field.columns])
+            return whole_values(self._cells(records, self.field.cell))
+        columns = [self._column(records, column) for column in self.field.columns]
+        return columns[0] if len(columns) == 1 else joined(*columns)
 
-    def _choose(self, records: Records, column: str) -> tuple[Array, Array]:
-        if self.field.part:
-            moments, (number, _, count) = records.moments(column), PARTS[self.field.part]
-            return number(moments) % count if count else number(moments), ~np.isnat(moments)
-        if self.field.contains is not None:
-            names, wanted = records.names(column), self.field.contains.lower()
-            lowered = names if wanted == wanted.upper() else map(str.lower, names)
-            return _flags(map(contains, lowered, repeat(wanted))), _flags(map(bool, names))
-        numbers = records.numbers(column)
-        return np.searchsorted(self.field.bins or (), numbers, "right"), ~np.isnan(numbers)
-
-    def _column(self, records: Records, column: str) -> list[str]:
+    def _column(self, records: Records, column: str) -> Tokens:
         field = self.field
-        if field.part or self.choices:
-            numbers, is_present = self._choose(records, column)
-            spell = self.choices.__getitem__ if self.choices else Names(PARTS[field.part or ""][1]).__getitem__
-            return [
-                spell(number) if present else ""
-                for number, present in zip(numbers.tolist(), is_present.tolist(), strict=True)
-            ]
-        return records.names(column)
+        if field.contains is not None:
+            names, wanted = records.tokens(column), field.contains.lower()
+            lowered = names if wanted == wanted.upper() else whole_values(list(map(str.lower, records.names(column))))
+            return self._chosen(containing(lowered, wanted), names.bounds)
+        if field.bins:
+            numbers = records.numbers(column)
+            is_present = ~np.isnan(numbers)
+            return self._chosen(np.searchsorted(field.bins, numbers[is_present], "right"), _bounds(is_present))
+        if not field.part:
+            return records.tokens(column)
+        moments, (number, spell, count) = records.moments(column), PARTS[field.part]
+        is_present = ~np.isnat(moments)
+        numbers = number(moments[is_present])
+        if count:
+            return self._chosen(numbers % count, _bounds(is_present))
+        names = whole_values(list(map(Names(spell).__getitem__, numbers.tolist())))
+        return names._replace(bounds=_bounds(is_present))
+
+    def _chosen(self, numbers: Array, bounds: Array) -> Tokens:
+        choices = self._choice_tokens()
+        return Tokens(choices.text, choices.items.take(numbers), bounds)
 
     def _cells(self, records: Records, width: float) -> list[str]:
         corners = np.zeros((records.size, 2))

@@ -6,12 +6,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from bayestream.config import Config, Field
+from bayestream.features.names import joined
 from bayestream.features.tokens import Tokens, add_fingerprints, no_values
 from bayestream.jit import Array
 from bayestream.models.counts import CountTable
 from bayestream.models.likelihoods import build_likelihood
 from bayestream.models.likelihoods.base import SHARED, TENANT, Features, Run
-from bayestream.models.scoped import scopes_of
 from bayestream.models.scorecard import Scorecard
 from bayestream.models.tables import Labels
 from bayestream.records import Records
@@ -57,7 +57,7 @@ class Fields:
         return Batch([likelihood.read(records) for likelihood in self.likelihoods], tenants)
 
     def tenants(self, records: Records) -> Tokens:
-        return scopes_of(records.names(self.tenant)) if self.tenant else NO_TENANTS
+        return joined(records.tokens(self.tenant)) if self.tenant else NO_TENANTS
 
     def fingerprints(self, batch: Batch, size: int) -> Array:
         """Equal for records with the same features."""

@@ -1,6 +1,7 @@
 """Decides what each record of a batch teaches a classifier, given its label and the ledger."""
 
 import time
+from collections.abc import Sequence
 from itertools import repeat
 
 import numpy as np
@@ -67,9 +68,7 @@ class Lessons:
                 fresh["features"] = fields.fingerprints(batch, records.size)
         fresh["label"], fresh["dated"], fresh["seen"] = np.maximum(wanted, 0), self.times, int(time.time())
         fresh["flags"] = self.accepted * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
-        self.plan = ledger.plan(
-            fresh, wanted, self.entries, records.partition, np.fromiter(records.offsets, np.int64, records.size)
-        )
+        self.plan = ledger.plan(fresh, wanted, self.entries, records.partition, _as_array(records.offsets))
         before = self.plan.before
         self.is_new = self.accepted & (before < 0)
         self.is_learned &= wanted != before
@@ -127,3 +126,7 @@ class Lessons:
                 self.new_classes[index] = name
             else:
                 self.records.reject(index, f"too many classes: limits.classes is {most}. Is the label column right?")
+
+
+def _as_array(offsets: Sequence[int]) -> Array:
+    return np.arange(offsets.start, offsets.stop) if isinstance(offsets, range) else np.array(offsets, np.int64)

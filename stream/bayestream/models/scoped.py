@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream.columns import escape
-from bayestream.features.tokens import POWERS, Tokens, extend_hash, whole_values
+from bayestream.features.names import SEPARATOR
+from bayestream.features.tokens import POWERS, Tokens, extend_hash
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.counts import CountTable
-from bayestream.models.sparse import SEPARATOR, Sparse, intern, intern_unnamed, journal, text_of_row, update
+from bayestream.models.sparse import Sparse, intern, intern_unnamed, journal, text_of_row, update
 from bayestream.models.tables import Labels
 
 
@@ -16,12 +16,8 @@ class Scoped(NamedTuple):
     counts: Sparse
     # Each scope's total for each class. It is derived from the counts, and not stored.
     totals: Sparse
-    # The scope of each record of the run, if it has one.
+    # The scope of each record of the run, if it has one. `joined` has escaped its bars.
     scopes: Tokens
-
-
-def scopes_of(names: list[str]) -> Tokens:
-    return whole_values(escape(names))
 
 
 class ScopedTable(CountTable):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayestream.features.names import SEPARATOR
 from bayestream.features.tokens import Tokens, first_slot, mix
 from bayestream.intrinsics import copy_bytes, prefetch
 from bayestream.jit import Array, kernel, kernel_step, kernel_view, vector_step
@@ -17,7 +18,6 @@ ENTRY = np.dtype([("amount", "f8"), ("row", "i4"), ("column", "i4"), ("record", 
 MOVE = np.dtype([("before", "f8"), ("after", "f8"), ("row", "i4"), ("column", "i4")])
 # Unsigned indexes spare numba its test for negative ones.
 ZERO = np.uint32(0)
-SEPARATOR = ord("|")
 # Indexes into `sizes`. VOCABULARY counts the rows that have a cell.
 ROWS, CELLS, TEXT, JOURNAL, VOCABULARY, LIVE_CELLS = range(6)
 # The share of a fractional count that rounding may leave when all of it is taken back.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestream.features.names import SEPARATOR
 from bayestream.features.tokens import POWERS, TOKEN, extend_hash, string_at
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.counts import CountTable, one_column
@@ -15,7 +16,7 @@ from bayestream.models.languages import vocabulary
 from bayestream.models.languages.base import Plan
 from bayestream.models.languages.counting import Search, count_pair, derive, derived_table, found_cells
 from bayestream.models.languages.vocabulary import ALONE, FIRST, FIRST_MIDDLE, GAP, LONGEST_WORD, MIDDLE_MIDDLE, Letters
-from bayestream.models.sparse import SEPARATOR, VOCABULARY, Sparse, count, count_in, find_all, text_of_row
+from bayestream.models.sparse import VOCABULARY, Sparse, count, count_in, find_all, text_of_row
 
 DISCOUNT = 0.85
 NOVELTY = 0.7

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream.features.alphabet import LETTER, SPACE, alphabet
+from bayestream.features.names import SEPARATOR
 from bayestream.features.text import read_character, write_character
 from bayestream.features.tokens import TOKEN
 from bayestream.jit import Array, kernel, kernel_step
 from bayestream.models.counts import CountTable, one_column
 from bayestream.models.languages.counting import Search, derive, derived_table, found_cells
-from bayestream.models.sparse import SEPARATOR, Sparse, find_all, text_of_row
+from bayestream.models.sparse import Sparse, find_all, text_of_row
 
 # A unit is a character, or a run of digits, letters or spaces. It is a token, with where it began in the source.
 UNIT = np.dtype([*TOKEN.descr, ("code", "i8"), ("source", "i8")])

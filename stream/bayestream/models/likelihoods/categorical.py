@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream import limits
-from bayestream.columns import join_columns
 from bayestream.config import Config
 from bayestream.features.categories import Categories
+from bayestream.features.names import joined
 from bayestream.features.tokens import Holder, Tokens
 from bayestream.jit import Array, Step, fill, kernel, vector_kernel
 from bayestream.models.counts import CountTable
 from bayestream.models.likelihoods.base import SHARED, Features, Likelihood, Run, as_one_piece, should_count
-from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash, scopes_of
+from bayestream.models.scoped import Scoped, ScopedTable, count_scoped, scoped_hash
 from bayestream.models.sparse import (
     FAINTEST,
     LIVE_CELLS,
@@ -58,8 +58,9 @@ class Categorical(Likelihood):
         return table
 
     def read(self, records: Records) -> Features:
-        given = scopes_of(join_columns([parent(records) for parent in self.parents])) if self.parents else None
-        return Features(self.categories.tokens(records), given)
+        parents = [parent(records) for parent in self.parents]
+        given = joined(parents[0] if len(parents) == 1 else joined(*parents)) if parents else None
+        return Features(self.categories(records), given)
 
     def hold(self, value: Any, holder: Holder) -> bool:
         return holder.hold_bag({name: 1.0} if (name := name_of(value)) else {})

@@ -18,6 +18,7 @@ from bayestream.records import Records
 # Slices this small stay in the processor's cache.
 SLICE_RECORDS = 2500
 SLICE_BYTES = 1 << 20
+# Fewer mails than this are parsed sooner than a thread starts to pay.
 THREAD_RECORDS = 200
 REJECT_SAMPLE_BYTES = 1000
 REASON_CHARACTERS = 1000

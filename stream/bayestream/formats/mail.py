@@ -12,7 +12,7 @@ from selectolax.lexbor import LexborHTMLParser
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.errors import RecordError
-from bayestream.formats.mail_headers import Split, split_mails
+from bayestream.formats.mail_headers import Split, readable, split_mails
 from bayestream.records import Records
 
 # How much HTML may be needed for each byte of text. UTF-16 needs two, and quoted-printable three.
@@ -22,7 +22,6 @@ NEEDS_ALL = re.compile(rb"multipart/|message/|text/html", re.IGNORECASE)
 # Any transfer encoding would change this, or fail on it.
 PROBE = b"a=41 \xff\n"
 SHORT_MIME_BYTES = 300
-SUBJECT_VERDICT = re.compile(r"\nsubject:(?:\*+|\[|\{) ?(?i:spam|junk)\??\(?[ \d.]*\)?(?:\*+|\]|\}):? ?")
 DOUBLE_BYTE_RUN = re.compile(rb"[\x80-\xff]{6}")
 HTML_BODY = re.compile(rb"<[bB][oO][dD][yY]")
 # Other tags may split a word, which a reader sees whole.
@@ -65,7 +64,7 @@ class MailFormat:
 
     def _headers(self, lines: bytes) -> str:
         text = lines.decode() if lines.isascii() else lines.decode(self._undeclared_charset(lines), "replace")
-        return SUBJECT_VERDICT.sub("\nsubject:", _decode_words(text))
+        return readable(text)
 
     def _body(self, mail: bytes, split: Split) -> str:
         # A single part of text need not be decoded past what is read. Quoted-printable can triple it.
@@ -132,24 +131,6 @@ class MailFormat:
         except UnicodeDecodeError:
             return self.charset if DOUBLE_BYTE_RUN.search(content) else "cp1252"
         return "utf-8"
-
-
-def _decode_words(lines: str) -> str:
-    """RFC 2047, as in "=?utf-8?B?...?="."""
-    pieces, done = list[str](), 0
-    while (found := lines.find("=?", done)) >= 0:
-        start, end = lines.find(":", lines.rfind("\n", 0, found)) + 1, lines.find("\n", found) % (len(lines) + 1)
-        pieces += lines[done:start], _decode_value(lines[start:end])
-        done = end
-    return "".join([*pieces, lines[done:]])
-
-
-def _decode_value(value: str) -> str:
-    try:
-        headers = parse_email_tree(f"X: {value}\n\n", mode="metadata").headers if value.isascii() else {"X": [value]}
-        return headers["X"][0].replace("\n", " ")
-    except (ParseError, LookupError):
-        return value
 
 
 @lru_cache(maxsize=1024)

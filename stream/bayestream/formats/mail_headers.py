@@ -1,9 +1,11 @@
 """A mail's headers as tidy lines, and the two that say how to read its body."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from fast_mail_parser import ParseError, parse_email_tree
 
 from bayestream import limits
 from bayestream.intrinsics import find_byte
@@ -32,6 +34,7 @@ IGNORED_AFTER_X = _words(
     "ms-exchange-organization-"
 )
 IGNORED_WITHIN_X = _words("spam junk bogosity virus scanner phish verdict razor pyzor crm114 barracuda proofpoint")
+SUBJECT_VERDICT = re.compile(r"\nsubject:(?:\*+|\[|\{) ?(?i:spam|junk)\??\(?[ \d.]*\)?(?:\*+|\]|\}):? ?")
 NEWLINE, COLON = ord("\n"), ord(":")
 
 
@@ -55,6 +58,29 @@ def split_mails(mails: Sequence[bytes]) -> list[Split]:
             mails, places.tolist(), strict=True
         )
     ]
+
+
+def readable(lines: str) -> str:
+    """With encoded words decoded, and no verdict in the subject."""
+    return SUBJECT_VERDICT.sub("\nsubject:", _decode_words(lines))
+
+
+def _decode_words(lines: str) -> str:
+    """RFC 2047, as in "=?utf-8?B?...?="."""
+    pieces, done = list[str](), 0
+    while (found := lines.find("=?", done)) >= 0:
+        start, end = lines.find(":", lines.rfind("\n", 0, found)) + 1, lines.find("\n", found) % (len(lines) + 1)
+        pieces += lines[done:start], _decode_value(lines[start:end])
+        done = end
+    return "".join([*pieces, lines[done:]])
+
+
+def _decode_value(value: str) -> str:
+    try:
+        headers = parse_email_tree(f"X: {value}\n\n", mode="metadata").headers if value.isascii() else {"X": [value]}
+        return headers["X"][0].replace("\n", " ")
+    except (ParseError, LookupError):
+        return value
 
 
 @kernel

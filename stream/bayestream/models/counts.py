@@ -14,6 +14,7 @@ from bayestream.changes import Change, Merge
 from bayestream.features.tokens import Tokens, as_list, unpack, whole_values
 from bayestream.jit import Array, Step, kernel
 from bayestream.models import sparse
+from bayestream.models.delta import Delta
 from bayestream.models.sparse import CELL, CELLS, ENTRY, JOURNAL, LIVE_CELLS, MOVE, ROW, ROWS, TEXT, VOCABULARY, Sparse
 from bayestream.models.tables import Labels, Table, widen
 
@@ -32,10 +33,7 @@ class CountTable(Table):
         self.is_cleared = is_cleared
         self.arrays = _empty(0, 0, 0)
         self._settled = 0
-        self._delta = np.empty(0, ENTRY)
-        self._delta_slots = np.empty(0, np.int32)
-        # The delta's entries, and those of them that have not come back to zero.
-        self._entries = self._unsaved = 0
+        self._delta = Delta()
 
     @property
     def cells(self) -> int:
@@ -67,7 +65,7 @@ class CountTable(Table):
                 totals=widen(table.totals, width),
             )
             if 2 * (sizes[ROWS] + more) > len(table.slots):
-                self.arrays = self.arrays._replace(slots=_slots_for(sizes[ROWS] + more))
+                self.arrays = self.arrays._replace(slots=sparse.slots_for(sizes[ROWS] + more))
                 sparse.fill_slots(self.arrays)
         return self.arrays
 
@@ -82,19 +80,16 @@ class CountTable(Table):
         if stop is not None:
             journal = journal[: np.searchsorted(journal["record"], stop)]
         self._settled += len(journal)
-        if self._entries + len(journal) > len(self._delta):
-            self._rebuild_delta(self._live_delta(), 2 * (self._unsaved + len(journal)))
-        self._gather(journal)
+        self._delta.add(journal)
 
     @property
     def unsaved(self) -> int:
-        return self._unsaved
+        return self._delta.cells
 
     def drain(self) -> Iterable[Change]:
-        if not self._entries:
+        if not self.unsaved:
             return []
-        delta, self._entries, self._unsaved = self._live_delta(), 0, 0
-        self._delta_slots.fill(-1)
+        delta = self._delta.take()
         return list(self._changes("add", delta["row"], delta["column"], delta["amount"], _left_packed))
 
     def merge(self, part: str, change: Change) -> None:
@@ -121,7 +116,7 @@ class CountTable(Table):
 
     def fade(self, factor: float) -> None:
         sparse.fade(self.arrays, factor)
-        self._delta["amount"][: self._entries] *= factor
+        self._delta.fade(factor)
 
     def prune(self, saving: bool) -> Iterator[None]:
         """Takes out the least counted tokens. Yields wherever a checkpoint may end."""
@@ -137,8 +132,8 @@ class CountTable(Table):
 
     def clear_unsaved(self) -> None:
         """What was never saved can go without a word to the worker that prunes."""
-        self.reserve(self._unsaved, 0)
-        delta = self._live_delta()
+        self.reserve(self.unsaved, 0)
+        delta = self._delta.entries()
         delta = delta.compress(delta["amount"] > 0)
         doomed = np.zeros(len(delta), MOVE)
         doomed["row"], doomed["column"], doomed["before"] = delta["row"], delta["column"], delta["amount"]
@@ -180,32 +175,19 @@ class CountTable(Table):
                 cells = spell(packed[ends[start] : ends[end]], end - start)
                 yield Change(f"{self.name}:{label}" if label else self.name, merge, cells, values[start:end])
 
-    def _gather(self, entries: Array) -> None:
-        self._entries, more = sparse.gather(entries, self._delta_slots, self._delta, self._entries)
-        self._unsaved += more
-
-    def _live_delta(self) -> Array:
-        delta = self._delta[: self._entries]
-        return delta.compress(delta["amount"] != 0)
-
-    def _rebuild_delta(self, entries: Array, room: int) -> None:
-        self._delta, self._delta_slots = np.empty(room, ENTRY), _slots_for(room)
-        self._entries = self._unsaved = 0
-        self._gather(entries)
-
     def _drop_empty_rows(self) -> None:
         """Instead of growing, reuses the room of tokens that were pruned or taken back."""
         table = self.arrays
-        if table.sizes[ROWS] - self._unsaved <= 1.1 * table.sizes[VOCABULARY]:
+        if table.sizes[ROWS] - self.unsaved <= 1.1 * table.sizes[VOCABULARY]:
             return
-        is_kept, delta = table.rows["size"][: table.sizes[ROWS]] > 0, self._live_delta()
+        is_kept, delta = table.rows["size"][: table.sizes[ROWS]] > 0, self._delta.take()
         is_kept[delta["row"]] = True
         copy = _empty(len(table.rows), len(table.cells), len(table.text))._replace(totals=table.totals)
         copy.sizes[[VOCABULARY, LIVE_CELLS]] = table.sizes[[VOCABULARY, LIVE_CELLS]]
         sparse.copy_rows(table, np.flatnonzero(is_kept), copy)
         self.arrays, self._settled = copy, 0
         delta["row"] = is_kept.cumsum()[delta["row"]] - 1
-        self._rebuild_delta(delta, len(self._delta))
+        self._delta.add(delta)
 
 
 def one_column() -> Labels:
@@ -223,11 +205,7 @@ def _left_packed(packed: Array, count: int) -> list[str]:
 def _empty(rows: int, cells: int, text: int) -> Sparse:
     # `find_all` reads row 0 even of an empty table.
     contents = np.zeros(rows or 1, ROW), np.empty(cells, CELL), np.empty(text, np.uint8)
-    return Sparse(_slots_for(rows), *contents, np.zeros(0), np.empty(0, ENTRY), np.zeros(6, np.int64))
-
-
-def _slots_for(entries: int) -> Array:
-    return np.full(2 << entries.bit_length(), -1, np.int32)
+    return Sparse(sparse.slots_for(rows), *contents, np.zeros(0), np.empty(0, ENTRY), np.zeros(6, np.int64))
 
 
 def _grown(array: Array, used: int, more: int) -> Array:

@@ -40,6 +40,10 @@ class Sparse(NamedTuple):
     sizes: Array
 
 
+def slots_for(entries: int) -> Array:
+    return np.full(2 << entries.bit_length(), -1, np.int32)
+
+
 @kernel_step
 def _slot_of(table: Sparse, hash_: np.uint64) -> int:
     slot = first_slot(hash_, len(table.slots))
@@ -275,26 +279,6 @@ def copy_rows(table: Sparse, indexes: Array, copy: Sparse) -> None:
 def fill_slots(table: Sparse) -> None:
     for index in range(table.sizes[ROWS]):
         table.slots[_slot_of(table, table.rows[index].hash)] = index
-
-
-@kernel
-def gather(journal: Array, slots: Array, delta: Array, size: int) -> tuple[int, int]:
-    """Sums journal entries into `delta`, one entry a cell. Returns its new size, and how many more are not zero."""
-    more = 0
-    for entry in journal:
-        slot = first_slot(np.uint64(entry.row) << np.uint64(16) ^ np.uint64(entry.column), len(slots))
-        while slots[slot] >= 0:
-            other = delta[slots[slot]]
-            if other.row == entry.row and other.column == entry.column:
-                more -= other.amount != 0
-                other.amount += entry.amount
-                more += other.amount != 0
-                break
-            slot = (slot + 1) & (len(slots) - 1)
-        else:
-            slots[slot], delta[size] = size, entry
-            size, more = size + 1, more + (entry.amount != 0)
-    return size, more
 
 
 @kernel

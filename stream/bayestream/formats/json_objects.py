@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -40,17 +41,20 @@ class JsonObjects:
                 records.reject(index, f"too deep: JSON may nest {limits.JSON_DEPTH} levels")
                 values[index] = b"{}"
         try:
-            rows = list(map(self.decode, values))
+            self._fill(map(self.decode, values), records)
         except ValueError:
-            rows = [self._decode_or_reject(value, index, records) for index, value in enumerate(values)]
+            self._fill((self._decode_or_reject(value, index, records) for index, value in enumerate(values)), records)
+        if self.shape is not dict:
+            self._reject_strangers(values, records)
+
+    def _fill(self, rows: Iterator[Any], records: Records) -> None:
         if self.shape is dict:
-            whole = Records.from_objects(self.config, rows)
+            whole = Records.from_objects(self.config, list(rows))
             records.columns, records.problems = whole.columns, whole.problems | records.problems
         else:
             flat = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
             by_key = {key: flat[number :: len(self.slots)] for number, key in enumerate(self.slots)}
             records.columns = {column: _column(by_key, column) for column in self.config.columns}
-            self._reject_strangers(values, records)
 
     def _reject_strangers(self, values: list[bytes], records: Records) -> None:
         """A struct does not tell null from absent, so a record with nothing but nulls is read again."""

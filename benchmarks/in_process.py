@@ -47,7 +47,8 @@ def formats(folder):
     print(f"--help: {seconds(lambda: run([*BAYESTREAM, 'send', '--help'], stdout=DEVNULL), 3):.2f} s")
     print(f"evaluate on 150 rows: {evaluate('iris', data.path('iris.csv')):.2f} s")
     for path, (model, records) in data.in_each_format(folder).items():
-        print(f"evaluate {path.name}: {records / evaluate(model, path):,.0f} a second")
+        label = ["--label", "spam"] * (model == "spam")
+        print(f"evaluate {path.name}: {records / evaluate(model, path, *label):,.0f} a second")
 
 
 def one_record(make, pairs):

@@ -16,7 +16,7 @@ from bayestream.config import Config
 from bayestream.errors import BayestreamError, ConfigError
 from bayestream.files import corpora, tables
 from bayestream.files.mailboxes import SEPARATOR, split_mbox
-from bayestream.files.sources import Options, Source, require_paths, sources
+from bayestream.files.sources import BUFFER_BYTES, Options, Source, require_paths, sources
 from bayestream.files.spelling import Spelling
 from bayestream.files.tables import Header, Row, loosely
 from bayestream.outgoing import Outgoing, Packer, id_of_document
@@ -108,7 +108,9 @@ class FileReader:
         if is_mail and (format_ in ("mbox", "mbx") or (format_ != "eml" and SEPARATOR.match(file.peek(200)))):
             yield from split_mbox(file)
             return
-        document = file.read(limits.RECORD_BYTES + 1)
+        # Asking for the most at once would set aside that much memory for each small file.
+        document = file.read(BUFFER_BYTES)
+        document += file.read(limits.RECORD_BYTES + 1 - BUFFER_BYTES) if len(document) == BUFFER_BYTES else b""
         is_unreadable = not is_mail or document.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         if self.encoding != "utf-8-sig" or (is_unreadable and len(document) <= limits.RECORD_BYTES):
             document = document.decode(self.encoding).encode()

@@ -19,7 +19,7 @@ COMPRESSED = {".gz", ".bz2", ".xz", ".zst"}
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MAILDIR_BOXES = ("cur", "new")
 CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
-BUFFER_BYTES = 1 << 18
+BUFFER_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ NEAR_ERROR_FIELDS = 32
 WAITING_LABELS = 50_000
 # Squares of numbers this large can still be summed.
 NUMBER = 1e100
-# A checkpoint of this many cells holds Redis for under 50 ms.
-CHECKPOINT_CELLS = 16_000
+# A checkpoint of this many cells holds Redis for under 50 ms, even on a busy machine.
+CHECKPOINT_CELLS = 12_000
 # Past this, little more would fit in it.
-FULL_CHECKPOINT_CELLS = 14_000
+FULL_CHECKPOINT_CELLS = 10_500
 # A table is cleared within one checkpoint. One that has grown past this is pruned instead.
 CLEARED_CELLS = 5000

@@ -11,10 +11,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import data
 import peers
-from bayestream.config_file import load_config, shipped_config
 from bayestream.engine import Engine
-from bayestream.evaluation import Evaluation
-from bayestream.formats import Messages
+from bayestream.files.configs import load_config, shipped_config
+from bayestream.offline.evaluation import Evaluation
+from bayestream.records.messages import Messages
 from harness import BAYESTREAM
 
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from bayestream.config_file import load_config
-from bayestream.files import FileReader, Options
-from bayestream.outgoing import Outgoing
+from bayestream.files.configs import load_config
+from bayestream.files.reader import FileReader
+from bayestream.files.sources import Options
+from bayestream.formats.encoder import ProducerRecord
 
 
 def path(name: str) -> Path:
@@ -28,14 +29,14 @@ def crime_rows(limit: int | None = None) -> list[dict]:
         return [row | {"X": float(row["X"]), "Y": float(row["Y"])} for row in islice(csv.DictReader(file), limit)]
 
 
-def crime(limit: int | None = None, with_ids: bool = False) -> list[Outgoing]:
+def crime(limit: int | None = None, with_ids: bool = False) -> list[ProducerRecord]:
     rows = crime_rows(limit)
     if not with_ids:
-        return [Outgoing(msgspec.json.encode(row)) for row in rows]
-    return [Outgoing(msgspec.json.encode(row | {"id": f"r{at}"}), key=b"r%d" % at) for at, row in enumerate(rows)]
+        return [ProducerRecord(msgspec.json.encode(row)) for row in rows]
+    return [ProducerRecord(msgspec.json.encode(row | {"id": f"r{at}"}), key=b"r%d" % at) for at, row in enumerate(rows)]
 
 
-def mail(*names: str) -> list[Outgoing]:
+def mail(*names: str) -> list[ProducerRecord]:
     reader = FileReader(load_config("spam"), Options(label_from_folder="sms-spam.tsv" not in names), print)
     return list(reader.read([path(name) for name in names or ("spamassassin.tar.xz", "chinese-mail.tar.xz")]))
 
@@ -60,5 +61,5 @@ def in_each_format(folder: Path, reports: int = 200_000) -> dict[Path, tuple[str
     return files | dict.fromkeys([folder / "mail.mbox", folder / "eml"], ("spam", len(mails)))
 
 
-def label_of(message: Outgoing) -> str:
+def label_of(message: ProducerRecord) -> str:
     return dict(message.headers)["label"].decode()

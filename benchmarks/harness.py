@@ -15,8 +15,8 @@ import psutil
 import redis
 from confluent_kafka import Producer
 
-from bayestream.broker import Broker
-from bayestream.config_file import shipped_config
+from bayestream.files.configs import shipped_config
+from bayestream.service.broker import Broker
 from bayestream_workers.local.servers import free_port, local_servers
 
 BAYESTREAM = [sys.executable, "-m", "bayestream_workers"]

@@ -15,9 +15,9 @@ from sklearn.naive_bayes import MultinomialNB
 
 import data
 from bayestream import Model
-from bayestream.config_file import load_config
-from bayestream.evaluation import Evaluation
-from bayestream.outgoing import Outgoing
+from bayestream.files.configs import load_config
+from bayestream.formats.encoder import ProducerRecord
+from bayestream.offline.evaluation import Evaluation
 from harness import BAYESTREAM
 
 RIVER = {
@@ -120,7 +120,7 @@ def growth(likelihood="multinomial", records=20_000, vocabulary=10_000, classes=
 
 def each(model, rows):
     """Microseconds to score and learn a record."""
-    config, messages = load_config(model), [Outgoing(msgspec.json.encode(row)) for row in rows]
+    config, messages = load_config(model), [ProducerRecord(msgspec.json.encode(row)) for row in rows]
     return seconds(lambda: Evaluation(config, None, lambda _: None).predict_then_learn(messages)) / len(messages) * 1e6
 
 

@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 import data
-from bayestream.config_file import load_config
 from bayestream.engine import Engine
-from bayestream.evaluation import batches
-from bayestream.files import FileReader, Options
-from bayestream.formats import Messages
+from bayestream.files.configs import load_config
+from bayestream.files.reader import FileReader
+from bayestream.files.sources import Options
+from bayestream.formats.encoder import ProducerRecord
 from bayestream.models.kind import Mode
-from bayestream.outgoing import Outgoing
+from bayestream.offline.evaluation import batches
+from bayestream.records.messages import Messages
 
 WARM_UP, REPEATS = 200, 5
 Record = dict[str, Any]
@@ -34,11 +35,11 @@ class Result(NamedTuple):
     seconds_again: float
 
 
-def read(model: str, *names: str) -> list[Outgoing]:
+def read(model: str, *names: str) -> list[ProducerRecord]:
     return list(FileReader(load_config(model), Options(learn_only=True), print).read(list(map(data.path, names))))
 
 
-def records_of(messages: Iterable[Outgoing]) -> list[Record]:
+def records_of(messages: Iterable[ProducerRecord]) -> list[Record]:
     return [msgspec.json.decode(message.value) for message in messages]
 
 
@@ -55,7 +56,7 @@ def timed(predict: Callable[[list[Any]], list[Any]], warm_up: list[Any], test: l
     return Result(predictions, rounds[0], statistics.median(rounds[1:]))
 
 
-def ours(model: str, training: list[Outgoing], test: list[Record]) -> Result:
+def ours(model: str, training: list[ProducerRecord], test: list[Record]) -> Result:
     engine = Engine(load_config(model))
     for batch in batches(enumerate(training)):
         list(engine.process(batch, Mode(answer=False)))
@@ -68,12 +69,12 @@ def ours(model: str, training: list[Outgoing], test: list[Record]) -> Result:
     return result._replace(predictions=[msgspec.json.decode(value)["prediction"] for value in result.predictions])
 
 
-def theirs(predict: Callable[[Record], Any], training: list[Outgoing], test: list[Record]) -> Result:
+def theirs(predict: Callable[[Record], Any], training: list[ProducerRecord], test: list[Record]) -> Result:
     return timed(lambda records: list(map(predict, records)), records_of(training[-WARM_UP:]), test)
 
 
 def unlabelled(records: list[Record]) -> list[Messages]:
-    return list(batches(enumerate(Outgoing(msgspec.json.encode(record | {"label": None})) for record in records)))
+    return list(batches(enumerate(ProducerRecord(msgspec.json.encode(record | {"label": None})) for record in records)))
 
 
 def report(results: dict[str, Result], measure: str, score: Callable[[list[Any]], float], size: int, unit: str) -> None:

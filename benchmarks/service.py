@@ -15,9 +15,9 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 import data
 from bayestream import Client
-from bayestream.config_file import shipped_config
-from bayestream.live import LiveModel
-from bayestream.outgoing import Outgoing
+from bayestream.files.configs import shipped_config
+from bayestream.formats.encoder import ProducerRecord
+from bayestream.service.replica import ReadReplica
 from bayestream.store.connection import Connection
 from bayestream.store.model_store import ModelStore
 from bayestream_workers.local.servers import free_port
@@ -108,7 +108,7 @@ def two_workers(on):
 
 def late_labels(on, labels=40_000):
     rows = data.crime_rows(400_000)
-    messages = [Outgoing(msgspec.json.encode(row | {"id": at, "Category": None})) for at, row in enumerate(rows)]
+    messages = [ProducerRecord(msgspec.json.encode(row | {"id": at, "Category": None})) for at, row in enumerate(rows)]
     name, path = on.model("crime", on.topic(messages))
     with on.service(path):
         on.wait(lambda: on.learned(name) >= len(rows))
@@ -116,7 +116,7 @@ def late_labels(on, labels=40_000):
         chosen = random.Random(0).sample(range(len(rows)), labels)
         began = time.perf_counter()
         on.topic(
-            [Outgoing(msgspec.json.encode({"id": at, "label": rows[at]["Category"]})) for at in chosen],
+            [ProducerRecord(msgspec.json.encode({"id": at, "label": rows[at]["Category"]})) for at in chosen],
             name=f"{name}.labels",
         )
         on.wait(lambda: on.metric(name, "late_labels") >= labels)
@@ -129,7 +129,7 @@ def late_labels(on, labels=40_000):
 def unique_tokens(records, each=200):
     numbers = count()
     for record in range(records):
-        yield Outgoing(
+        yield ProducerRecord(
             msgspec.json.encode({"text": " ".join(map("t{:x}".format, islice(numbers, each))), "label": record % 2})
         )
 
@@ -155,7 +155,7 @@ def large_model(on):
         "import": [path, on.folder / "backup"],
     }
     print(", ".join(f"{door} {command(on, door, *arguments):.1f} s" for door, arguments in doors.items()))
-    loading = timed(lambda: LiveModel(ModelStore(Connection(on.servers), name)))
+    loading = timed(lambda: ReadReplica(ModelStore(Connection(on.servers), name)))
     print(f"loading {on.cells(name):,} tokens: {loading:.1f} s")
     with Popen([*BAYESTREAM, "dashboard", "--port", str(port := free_port()), *on.flags], stderr=DEVNULL) as dashboard:
         time.sleep(2)
@@ -187,7 +187,7 @@ def tenants(on, count=10_000, each=20):
     for number in range(count * each):
         mail = mails[number % len(mails)]
         label = other[data.label_of(mail)] if chance.random() < 0.02 else data.label_of(mail).encode()
-        messages.append(Outgoing(mail.value[:6000], [("box", b"%d" % chance.randrange(count)), ("label", label)]))
+        messages.append(ProducerRecord(mail.value[:6000], [("box", b"%d" % chance.randrange(count)), ("label", label)]))
     topic, spam = on.topic(messages), shipped_config("spam")
     plain = time_bayestream(on, spam, topic, len(messages) // 2)
     own = time_bayestream(on, spam.replace("[input]", '[input]\ntenant = "box"'), topic, len(messages))

@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bayestream.errors import RecordError
+
 if TYPE_CHECKING:
     from bayestream.client import Client
     from bayestream.model import Model
 
-__all__ = ["Client", "Model"]
+__all__ = ["Client", "Model", "RecordError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -11,17 +11,18 @@ import msgspec
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from bayestream import limits
-from bayestream.broker import Broker, Topic, connect, kafka_failures
-from bayestream.columns import join_ids
 from bayestream.config import Config
-from bayestream.config_file import load_config
+from bayestream.config.names import name_of
+from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, ConfigError, RecordError
-from bayestream.outgoing import Outgoing, Packer, encode_record, id_of_document
-from bayestream.servers import Servers
-from bayestream.store.head import Partition
-from bayestream.values import name_of
+from bayestream.files.configs import load_config
+from bayestream.formats import Record
+from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
+from bayestream.formats.json import encode_object
+from bayestream.records.columns import join_ids
+from bayestream.records.messages import Partition
+from bayestream.service.broker import Broker, Topic, connect, kafka_failures
 
-Record = Mapping[str, Any] | bytes | str
 Id = str | int | list[str | int]
 UNCONFIRMED_RECORDS, UNCONFIRMED_BYTES = 20_000, 64 << 20
 POLL_MS = 200
@@ -67,7 +68,7 @@ class Client:
         self._produce(self.config.events_topic, message)
         return message.id or None
 
-    def send_all(self, messages: Iterable[Outgoing]) -> None:
+    def send_all(self, messages: Iterable[ProducerRecord]) -> None:
         topic = self.config.events_topic
         for message in messages:
             self._produce(topic, message)
@@ -77,7 +78,9 @@ class Client:
         if not self.config.has_ledger:
             raise ConfigError("late labels need a classifier, with labels.window_records above 0.")
         key = join_ids([[name_of(part)] for part in (id if isinstance(id, list) else [id])])[0]
-        self._produce(self.config.labels_topic, Outgoing(encode_record({"id": key, "label": label}), key=key.encode()))
+        self._produce(
+            self.config.labels_topic, ProducerRecord(encode_object({"id": key, "label": label}), key=key.encode())
+        )
 
     def ask(
         self, record: Record, label: Any = None, id: Id | None = None, timeout: float = 30.0, **headers: str
@@ -111,7 +114,7 @@ class Client:
 
     def state(self) -> dict[str, Any]:
         """What `bayestream state --json` prints."""
-        from bayestream.monitor import Monitor
+        from bayestream.service.monitor import Monitor
 
         with closing(Monitor(self.servers)) as monitor:
             return monitor.state(self.config.name)
@@ -130,17 +133,19 @@ class Client:
                 client.close()
             self._producer = self._answers = None
 
-    def _pack(self, record: Record, label: Any, id_: Id | None, learn_only: bool, headers: dict[str, str]) -> Outgoing:
-        packer, settings = Packer(self.config, learn_only), self.config.input
-        if isinstance(record, Mapping) != (settings.format == "json"):
-            raise RecordError(f"{self.config.name} takes {'dicts' if settings.format == 'json' else 'bytes or str'}")
+    def _pack(
+        self, record: Record, label: Any, id_: Id | None, learn_only: bool, headers: dict[str, str]
+    ) -> ProducerRecord:
+        encoder, settings = Encoder(self.config, learn_only), self.config.input
+        if isinstance(record, Mapping) != encoder.format.is_structured:
+            raise RecordError(f"{self.config.name} takes {'dicts' if encoder.format.is_structured else 'bytes or str'}")
         if not isinstance(record, Mapping):
-            value = record.encode() if isinstance(record, str) else record
-            return packer.document(
+            value = encoder.format.write(record)
+            return encoder.document(
                 value, {"id": id_of_document(value) if id_ is None else id_, "label": label, **headers}
             )
-        ids = {} if id_ is None else dict(zip(packer.id_columns, id_ if isinstance(id_, list) else [id_], strict=True))
-        return packer.record({**record, **headers, **ids, **({} if label is None else {settings.label: label})})
+        ids = {} if id_ is None else dict(zip(encoder.id_columns, id_ if isinstance(id_, list) else [id_], strict=True))
+        return encoder.record({**record, **headers, **ids, **({} if label is None else {settings.label: label})})
 
     def _topic(self, name: str) -> Topic:
         if name not in self._topics:
@@ -153,7 +158,7 @@ class Client:
             self._topics[name] = self.broker.ensure_topic(name, partitions or 1)
         return self._topics[name]
 
-    def _produce(self, topic: str, message: Outgoing) -> Any:
+    def _produce(self, topic: str, message: ProducerRecord) -> Any:
         if len(message.value) > limits.RECORD_BYTES:
             raise RecordError(f"too large: {len(message.value)} bytes, and the limit is {limits.RECORD_BYTES}")
         if topic not in self._topics or self._producer is None:

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from bayestream.config import Config
-from bayestream.formats import Decoder, Headers, Messages
-from bayestream.json_columns import write_objects
+from bayestream.formats.decoder import Decoder
+from bayestream.formats.json.writer import write_objects
 from bayestream.models import build_kind
-from bayestream.models.kind import Answers, Mode
-from bayestream.records import Records
+from bayestream.models.kind import Answers, Mode, Role
+from bayestream.records.batch import Records
+from bayestream.records.messages import Headers, Messages
 
 # Slices this small stay in the processor's cache.
 SLICE_RECORDS = 2500
@@ -53,15 +54,16 @@ class Outcome:
 
 
 class Engine:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, role: Role) -> None:
         self.config = config
         self.decode = Decoder(config)
-        self.kind = build_kind(config)
+        self.format = self.decode.format
+        self.kind = build_kind(config, role)
 
     def process(self, messages: Messages, mode: Mode, refused: Mapping[int, str] | None = None) -> Iterator[Outcome]:
         """A checkpoint may end after any outcome. `refused` maps offsets to be rejected to the reason."""
         decoded = ((start, self._decode(messages[start:stop], refused)) for start, stop in slices(messages.values))
-        is_worth_a_thread = self.config.input.format == "mail" and len(messages.values) >= THREAD_RECORDS
+        is_worth_a_thread = self.format.is_slow_to_parse and len(messages.values) >= THREAD_RECORDS
         for start, records in _ahead(decoded) if is_worth_a_thread else decoded:
             for answers in self.kind.score_and_learn(records, mode):
                 yield self._outcome(records, answers, messages, start)
@@ -121,11 +123,9 @@ class Engine:
 
 def load_kernels(config: Config) -> None:
     """Runs made-up records through a scratch model, so that no real one waits for the compiler."""
-    scratch = Engine(config)
-    scratch.kind.saving = True
-    values = (
-        [encode(record) for record in scratch.kind.examples()] if config.input.format == "json" else [b"To: a\n\nb"] * 3
-    )
+    scratch = Engine(config, Role(saves=True))
+    examples = scratch.kind.examples() if scratch.format.is_structured else [b"To: a\n\nb"] * 3
+    values = list(map(scratch.format.write, examples))
     labels = [str(label).encode() for label in [*(config.input.labels or "ab")][:2] * 2]
     headers: list[Headers] = [[("label", label), ("id", label)] for label in labels[: len(values)]]
     messages = Messages([*values], headers, list(range(len(values))), 0, [0.0] * len(values))

@@ -1,5 +1,7 @@
 """Failures whose message is meant for the user: each names its cause and, if there is one, the remedy."""
 
+from typing import Any
+
 
 class BayestreamError(Exception):
     """Trying again will not help."""
@@ -23,3 +25,9 @@ class UnavailableError(BayestreamError):
 
 class StaleError(BayestreamError):
     """What this process holds in memory no longer matches Kafka or Redis."""
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    return "null" if value is None else repr(value[:40]) if isinstance(value, str) else repr(value)[:40]

@@ -10,20 +10,20 @@ import msgspec
 from msgspec.structs import replace
 from river import base
 
-from bayestream.changes import Change
 from bayestream.config import Config
-from bayestream.config_file import load_config
+from bayestream.config.names import name_of
 from bayestream.engine import SLICE_RECORDS, Engine
 from bayestream.errors import ConfigError, RecordError
-from bayestream.formats import Messages
-from bayestream.json_columns import as_list
-from bayestream.models.classifier import Classifier
-from bayestream.models.kind import Mode
-from bayestream.models.one_by_one import OneByOne
-from bayestream.records import Records
-from bayestream.values import name_of
+from bayestream.files.configs import load_config
+from bayestream.formats import Record
+from bayestream.models.classifier.kind import Classifier
+from bayestream.models.classifier.one_by_one import OneByOne
+from bayestream.models.kind import Mode, Role
+from bayestream.records.answers import values_of
+from bayestream.records.batch import Records
+from bayestream.records.messages import Messages
+from bayestream.tables.changes import Change
 
-Record = Mapping[Any, Any] | bytes | str
 # Where the label and the id go when the fields are added on sight, so that they clash with no feature.
 OWN_COLUMNS = {"label": "(label)", "id": "(id)"}
 
@@ -72,15 +72,15 @@ class Model(base.Classifier):  # type: ignore[misc]
     @classmethod
     def from_redis(cls, name: str, redis: str | None = None) -> Self:
         """A copy of the model as it stands. What it goes on to learn stays in this process."""
-        from bayestream.live import LiveModel
-        from bayestream.servers import Servers
+        from bayestream.config.servers import Servers
+        from bayestream.service.replica import ReadReplica
         from bayestream.store.connection import Connection
         from bayestream.store.model_store import ModelStore
 
         with closing(Connection(Servers.from_environment(redis=redis))) as connection:
-            live = LiveModel(ModelStore(connection, name)).engine
-        model = cls(live.config)
-        model._start(live.kind.dump())
+            replica = ReadReplica(ModelStore(connection, name)).engine
+        model = cls(replica.config)
+        model._start(replica.kind.dump())
         return model
 
     def learn_one(self, x: Record, y: Any) -> None:
@@ -100,13 +100,13 @@ class Model(base.Classifier):  # type: ignore[misc]
         if not (quick := self._read_one(x)):
             return self._posteriors([x])[0]
         quick.score()
-        return self._respelled(quick.posteriors.as_list()[0])
+        return self._respelled(quick.posteriors.tolist()[0])
 
     def predict_one(self, x: Record, **_: Any) -> Hashable | None:
         if not (quick := self._read_one(x)):
             return self._predictions([x])[0]
         quick.score()
-        name = quick.ranking.predictions().as_list()[0]
+        name = quick.ranking.predictions().tolist()[0]
         return self._originals.get(name, name)
 
     def predict_proba_many(self, X: Any) -> Any:
@@ -152,9 +152,10 @@ class Model(base.Classifier):  # type: ignore[misc]
             raise ConfigError(f'Model needs kind = "classifier", not "{config.kind}".')
         everything = replace(config.output, top=0, reasons=0)
         no_sequences = replace(config.input, sequence=None)
-        self._engine = Engine(replace(config.without_ledger(), input=no_sequences, output=everything))
+        self._engine = Engine(
+            replace(config.without_ledger(), input=no_sequences, output=everything), Role(keeps_score=False)
+        )
         self._one_by_one = None
-        self._engine.kind.keeps_score = False
         for change in tables:
             self._engine.kind.merge(change)
 
@@ -211,7 +212,7 @@ class Model(base.Classifier):  # type: ignore[misc]
             label_column = self._engine.config.input.label
             records.columns[label_column] = labels[start : start + records.size] if labels else [None] * records.size
             for answers in self._engine.kind.score_and_learn(records, mode):
-                results += as_list(answers.columns.get(column, ()))
+                results += values_of(answers.columns.get(column, ()))
             problems |= {start + index: problem for index, problem in records.problems.items()}
         if problems:
             first = min(problems)
@@ -221,7 +222,7 @@ class Model(base.Classifier):  # type: ignore[misc]
         return results
 
     def _checked(self, engine: Engine, row: Any) -> Record:
-        if engine.config.input.format != "json":
+        if not engine.format.is_structured:
             if not isinstance(row, bytes | str):
                 raise RecordError("this model takes each document as bytes or str")
             return row
@@ -231,8 +232,8 @@ class Model(base.Classifier):  # type: ignore[misc]
         return row  # type: ignore[no-any-return]
 
     def _records(self, engine: Engine, rows: Sequence[Any]) -> Records:
-        if engine.config.input.format != "json":
-            values = [row.encode() if isinstance(row, str) else row for row in rows]
+        if not engine.format.is_structured:
+            values = list[bytes | None](map(engine.format.write, rows))
             return engine.decode(Messages(values, [None] * len(rows), range(len(rows))))
         records = Records.from_objects(engine.config, rows)
         if self.config is None:

@@ -3,14 +3,18 @@
 import argparse
 import random
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from faults.chaos import QUICK_FAULTS, SLOW_FAULTS, Chaos, breakable_servers
-from faults.workloads import Crime, Everything, Fading, Spam, Urn
+from bayestream.config.servers import Servers
+from bayestream_workers.local.servers import HOST, Kafka, free_port
+from faults.chaos import QUICK_FAULTS, SLOW_FAULTS, Chaos, breakable_redis
+from faults.workloads import Beliefs, Crime, Everything, Fading, Spam, Urn
+from support.servers import SHORT_TIMEOUTS, started
 
 # Each workload's share of the faults and the records.
-SHARES = {Everything: 0.5, Fading: 0.1, Spam: 0.15, Crime: 0.15, Urn: 0.1}
+SHARES = {Everything: 0.5, Fading: 0.1, Spam: 0.1, Crime: 0.15, Urn: 0.075, Beliefs: 0.075}
 QUICK_ODDS = (5, 5, 5, 2, 1, 1)
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -20,13 +24,18 @@ parser.add_argument("--seed", type=int, default=1)
 options = parser.parse_args()
 chance, survived, total = random.Random(options.seed), Counter(), 0
 
-with TemporaryDirectory() as scratch, breakable_servers(Path(scratch)) as (kafka, redis):
+with TemporaryDirectory() as scratch, ExitStack() as stack:
+    kafka, redis = (
+        started(stack, Kafka(Path(scratch, "kafka"), free_port())),
+        started(stack, breakable_redis(Path(scratch))),
+    )
+    servers = Servers(kafka=f"{HOST}:{kafka.port}", **SHORT_TIMEOUTS)
     for workload, share in SHARES.items():
         count, records = round(options.faults * share), round(options.records * share)
         faults = [*SLOW_FAULTS * (count // 100), *chance.sample(SLOW_FAULTS, min(count, 3))]
         faults += chance.choices(QUICK_FAULTS, QUICK_ODDS, k=count - len(faults))
         chance.shuffle(faults)
-        chaos = Chaos(kafka, redis, Path(scratch), workload, options.seed, per_second=records / count / 3)
+        chaos = Chaos(servers, kafka, redis, Path(scratch), workload, options.seed, per_second=records / count / 3)
         try:
             events, labels = chaos.run(
                 faults, records, lambda fault, seconds: print(f"  {fault}: {seconds:.1f} s", flush=True)

@@ -5,44 +5,38 @@ import random
 import signal
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from threading import Event, Thread
 
 import psutil
 
-from bayestream.servers import Servers
-from bayestream_workers.local.servers import HOST, Kafka, Redis, free_port
+from bayestream_workers.local.servers import HOST, Redis, free_port
 from faults.checker import check
 from faults.lossy_proxy import LossyProxy
-from service import Service, wait_for, workers_of
+from support.service import Service, wait_for, workers_of
 
 RIGGED = (sys.executable, str(Path(__file__).with_name("rigged_worker.py")))
 STEPS = ("claimed", "produced", "offsets-sent", "committed", "checkpointed")
-PAST_SESSION_SECONDS = 8
 MOST_PARTITIONS = 8
 TICK_SECONDS = 0.05
 
 
-@contextmanager
-def breakable_servers(folder):
+def breakable_redis(folder):
     # With no append-only file, a restart goes back to the last SAVE.
-    kafka, redis = Kafka(folder / "kafka", free_port()), Redis(folder / "redis", free_port(), ["--appendonly", "no"])
-    try:
-        kafka.start()
-        redis.start()
-        yield kafka, redis
-    finally:
-        kafka.stop(0)
-        redis.stop(0)
+    return Redis(folder / "redis", free_port(), ["--appendonly", "no"])
 
 
 class Chaos:
-    def __init__(self, kafka, redis, folder, workload, seed, per_second=1000):
+    """`kafka` is a broker that may be stopped. Faults that leave Kafka alone need only its address, in `servers`."""
+
+    def __init__(self, servers, kafka, redis, folder, workload, seed, per_second=1000):
         self.kafka, self.redis, self.proxy = kafka, redis, LossyProxy(redis.port)
+        self.session_seconds = servers.kafka_session_seconds
         self.chance, self.workload = random.Random(seed), workload(random.Random(seed))
-        servers = Servers(kafka=f"{HOST}:{kafka.port}", redis=f"redis://{HOST}:{redis.port}")
+        servers = replace(servers, redis=f"redis://{HOST}:{redis.port}")
         self.service = Service(servers, folder, self.workload.config, input={"partitions": 3})
         self.service.environment["BAYESTREAM_REDIS"] = f"redis://{HOST}:{self.proxy.port}"
         self.events, self.per_tick = self.workload.events(), max(int(per_second * TICK_SECONDS), 1)
@@ -55,6 +49,9 @@ class Chaos:
         try:
             service.create("events", 3)
             service.create("labels", 3)
+            if self.workload.history:
+                service.produce(self.workload.history)
+                service.drain()
             self.supervisor = service.start("--workers", 2)
             feeder.start()
             self.await_flow(240)
@@ -118,7 +115,7 @@ class Chaos:
     def freeze(self):
         worker = self.any_worker()
         worker.suspend()
-        time.sleep(PAST_SESSION_SECONDS + self.chance.uniform(0, 3))
+        time.sleep(self.session_seconds * self.chance.uniform(1.4, 1.9))
         worker.resume()
 
     def freeze_in_replay(self):
@@ -132,7 +129,7 @@ class Chaos:
         while not is_frozen():
             self.roll_redis_back()
             time.sleep(2)
-        time.sleep(PAST_SESSION_SECONDS)
+        time.sleep(1.4 * self.session_seconds)
         process.resume()
         time.sleep(1)
         rigged.terminate()
@@ -190,11 +187,7 @@ class Chaos:
 
 
 QUICK_FAULTS = ("kill", "roll_redis_back", "lose_reply", "fill_redis", "join_and_leave", "add_partition")
-SLOW_FAULTS = (
-    *(f"kill_at:{step}" for step in STEPS),
-    "freeze",
-    "freeze_in_replay",
-    "restart_kafka",
-    "start_without:kafka",
-    "start_without:redis",
-)
+DEATHS = tuple(f"kill_at:{step}" for step in STEPS)
+STANDSTILLS = ("freeze", "freeze_in_replay", "start_without:redis")
+KAFKA_FAULTS = ("restart_kafka", "start_without:kafka")
+SLOW_FAULTS = (*DEATHS, *STANDSTILLS, *KAFKA_FAULTS)

@@ -10,16 +10,16 @@ from dataclasses import replace
 from itertools import count
 from threading import Event
 
-from bayestream.config_file import load_config
+from bayestream.config.servers import Servers
 from bayestream.engine import Engine
-from bayestream.servers import Servers
+from bayestream.files.configs import load_config
 from bayestream.store.model_store import ModelStore
-from bayestream_workers.job import Job
-from bayestream_workers.supervisor import StopSignal
 from bayestream_workers.terminal import start_logging
 from bayestream_workers.worker import publisher
 from bayestream_workers.worker.cursor import Cursor
+from bayestream_workers.worker.job import Job
 from bayestream_workers.worker.loop import Worker
+from bayestream_workers.worker.supervisor import StopSignal
 
 
 class Producer(publisher.Producer):
@@ -85,6 +85,7 @@ RIGS = DEATHS | {
     "frozen-in-replay": lambda: strike_after(
         Engine, "process", signal.SIGSTOP, lambda _, __, mode, *___: not mode.answer
     ),
+    "dies-halfway": lambda: strike_after(ModelStore, "save", when=is_counting),
     "publishes-replays": publish_replays,
     "saves-no-offsets": save_counts_without_offsets,
     "poisoned": raise_on_poison,

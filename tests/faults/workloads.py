@@ -9,14 +9,16 @@ from statistics import fmean
 
 from pytest import approx
 
-from bayestream_workers.demo import streams
-from offline import textbook
+from bayestream_workers.cli.demo import streams
+from support.configs import textbook
 
 BAD_RECORD = b"{not json"
 
 
 class Workload:
     config = None
+    # Records that are learned before the faults begin.
+    history = ()
 
     def __init__(self, chance):
         self.chance = chance
@@ -124,8 +126,10 @@ class Everything(Workload):
                 assert all(value <= cells[cell] * (1 + 1e-9) for cell, value in stored.items())
             else:
                 assert stored == approx(dict(cells), rel=1e-9), name
-        for field, most in (("rare", 3000), ("recent", 40)):
-            assert sum(service.redis.hlen(service.key(f"counts:{field}:{label}")) for label in "abc") <= most
+        # Pruning leaves four fifths, less what is taken back later. Clearing leaves the record that caused it.
+        rare = sum(len(cells) for name, cells in expected.items() if ":rare:" in name)
+        for field, least, most in (("rare", 0.7 * min(rare, 3000), 3000), ("recent", 1, 40)):
+            assert least <= sum(service.redis.hlen(service.key(f"counts:{field}:{label}")) for label in "abc") <= most
         for label, pairs in sizes.items():
             mean = fmean(*zip(*pairs, strict=True))
             moments = {"n": sum(w for _, w in pairs), "mean": mean, "m2": sum(w * (x - mean) ** 2 for x, w in pairs)}
@@ -154,6 +158,44 @@ class Fading(Everything):
             cell: float(n) * 0.5 ** ((latest - float(at or latest)) / self.HALF_LIFE)
             for cell, (n, _, at) in cells.items()
         }
+
+
+class Beliefs(Workload):
+    """A classifier's running posteriors. It learns only its history, so each record's evidence is known exactly."""
+
+    config = textbook({"ball": {"likelihood": "categorical", "alpha": 0}}, input={"sequence": "trial"})
+    history = tuple(
+        {"id": f"{urn}{number}", "ball": "red" if number < reds else "green", "label": urn, "trial": "history"}
+        for urn, reds, balls in (("A", 12, 20), ("B", 4, 10))
+        for number in range(balls)
+    )
+
+    def events(self):
+        for number in count():
+            draw = {
+                "id": number,
+                "trial": f"t{self.chance.randrange(300)}",
+                "ball": self.chance.choice(["red", "green"]),
+            }
+            # A repeat is no new evidence.
+            yield from [as_event(draw, draw["trial"])] * (2 if self.chance.random() < 0.05 else 1)
+
+    def check(self, service, events, labels):
+        draws = {draw["id"]: draw for draw in (json.loads(event.value) for event in events) if "label" not in draw}
+        check_log_odds(service, draws.values(), prior_odds=2, red_odds=0.6 / 0.4)
+
+
+def check_log_odds(service, draws, prior_odds, red_odds):
+    """For two urns where a green ball undoes a red one."""
+    lead = Counter()
+    for draw in draws:
+        lead[draw["trial"]] += 1 if draw["ball"] == "red" else -1
+    assert lead
+    for trial, reds in lead.items():
+        posterior = service.hash(f"posterior:{trial}")
+        assert math.log(posterior["A"] / posterior["B"]) == approx(
+            math.log(prior_odds) + reds * math.log(red_odds), abs=1e-6
+        )
 
 
 class Spam(Workload):
@@ -190,6 +232,7 @@ class Crime(Workload):
             assert service.hash(f"counts:hour:{label}") == Counter(str(int(report["Dates"][11:13])) for report in own)
             most = Counter(f"{report['Dates']}|{report['Address']}" for report in own)
             assert all(value <= most[cell] for cell, value in service.hash(f"counts:incident:{label}").items())
+        assert 0 < sum(len(service.hash(f"counts:incident:{label}")) for label in streams.CATEGORIES) <= 1000
 
 
 class Urn(Workload):
@@ -201,9 +244,4 @@ class Urn(Workload):
             yield as_event({"trial": f"t{self.chance.randrange(300)}", "ball": self.chance.choice(["red", "green"])})
 
     def check(self, service, events, labels):
-        lead = Counter()
-        for draw in (json.loads(event.value) for event in events):
-            lead[draw["trial"]] += 1 if draw["ball"] == "red" else -1
-        for trial, reds in lead.items():
-            posterior = service.hash(f"posterior:{trial}")
-            assert math.log(posterior["A"] / posterior["B"]) == approx(reds * math.log(7 / 3), abs=1e-6)
+        check_log_odds(service, (json.loads(event.value) for event in events), prior_odds=1, red_odds=7 / 3)

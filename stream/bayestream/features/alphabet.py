@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from bayestream.jit import Array
+from bayestream.kernels.jit import Array
 
 # An entry holds the character's role above ROLE_SHIFT, and below it the character to write in its place.
 ROLE_SHIFT = 24

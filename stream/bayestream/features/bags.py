@@ -8,12 +8,13 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.config import Field
+from bayestream.config.names import name_of, plain_names, text_of
 from bayestream.errors import RecordError
 from bayestream.features.categories import Categories
 from bayestream.features.text import Tokeniser
-from bayestream.features.tokens import Tokens, counted_values
-from bayestream.records import Records
-from bayestream.values import name_of, number_of, plain_names, text_of
+from bayestream.kernels.tokens import Tokens, counted_values
+from bayestream.records.batch import Records
+from bayestream.records.numbers import number_of
 
 
 class Bags:
@@ -41,7 +42,7 @@ class Bags:
             return split
         for index, bag in enumerate(bags):
             positions = range(split.bounds[index], split.bounds[index + 1])
-            bags[index] = _sum_bags([{split.spell(at): split.items["times"][at] for at in positions}, bag])
+            bags[index] = _sum_bags([{split.text_at(at): split.items["times"][at] for at in positions}, bag])
         return counted_values(bags)
 
 

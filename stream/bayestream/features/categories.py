@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from bayestream.config import Field
+from bayestream.config.names import text_of
 from bayestream.features.names import containing, joined
-from bayestream.features.tokens import Tokens, whole_values
-from bayestream.jit import Array
-from bayestream.records import Records
-from bayestream.values import text_of
+from bayestream.kernels.jit import Array
+from bayestream.kernels.tokens import Tokens, bounds_of, whole_values
+from bayestream.records.batch import Records
 
 WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")
 REMEMBERED_NAMES = 100_000
@@ -23,13 +23,7 @@ def _since_epoch(moments: Array, unit: str) -> Array:
     return moments.astype(f"datetime64[{unit}]").astype(np.int64)
 
 
-def _bounds(is_present: Array) -> Array:
-    bounds = np.zeros(len(is_present) + 1, np.int64)
-    is_present.cumsum(out=bounds[1:])
-    return bounds
-
-
-# A part of a date -> its number for each moment, how to spell that, and how many there are if they repeat.
+# A part of a date -> its number for each moment, how to name that, and how many there are if they repeat.
 PARTS: dict[str, tuple[Callable[[Array], Array], Callable[[int], str], int | None]] = {
     "minute": (lambda at: at.view(np.int64) // 60, str, 60),
     "hour": (lambda at: at.view(np.int64) // 3600, str, 24),
@@ -47,22 +41,22 @@ PARTS: dict[str, tuple[Callable[[Array], Array], Callable[[int], str], int | Non
 
 
 class Names(dict[Any, str]):
-    """Spells each value once. Looking a name up is several times quicker than making it."""
+    """Names each value once. Looking a name up is several times quicker than making it."""
 
-    def __init__(self, spell: Callable[[Any], str]) -> None:
-        self.spell = spell
+    def __init__(self, name_for: Callable[[Any], str]) -> None:
+        self.name_for = name_for
 
     def __missing__(self, value: Any) -> str:
         if len(self) >= REMEMBERED_NAMES:
             self.clear()
-        self[value] = name = self.spell(value)
+        self[value] = name = self.name_for(value)
         return name
 
 
 class Categories:
     def __init__(self, field: Field) -> None:
         self.field = field
-        self.cells = Names(self._spell_cell)
+        self.cells = Names(self._name_cell)
         # Every value, where they are few and known. Records then need only a number for theirs.
         self.choices: list[str] | None = None
         if field.bins:
@@ -73,10 +67,14 @@ class Categories:
         elif field.part and (count := PARTS[field.part][2]):
             self.choices = list(map(PARTS[field.part][1], range(count)))
         self.is_verbatim = len(field.columns) == 1 and not (self.choices or field.part or field.cell)
+        self._reading = repr((field.columns, field.part, field.bins, field.cell, field.contains))
         self._choice_tokens = cache(lambda: whole_values(self.choices or ()))
 
     def __call__(self, records: Records) -> Tokens:
         """A value of several columns is missing if any of them is."""
+        return records.once(self._reading, lambda: self._read(records))
+
+    def _read(self, records: Records) -> Tokens:
         if self.field.cell:
             return whole_values(self._cells(records, self.field.cell))
         columns = [self._column(records, column) for column in self.field.columns]
@@ -91,16 +89,16 @@ class Categories:
         if field.bins:
             numbers = records.numbers(column)
             is_present = ~np.isnan(numbers)
-            return self._chosen(np.searchsorted(field.bins, numbers[is_present], "right"), _bounds(is_present))
+            return self._chosen(np.searchsorted(field.bins, numbers[is_present], "right"), bounds_of(is_present))
         if not field.part:
             return records.tokens(column)
-        moments, (number, spell, count) = records.moments(column), PARTS[field.part]
+        moments, (number, name_for, count) = records.moments(column), PARTS[field.part]
         is_present = ~np.isnat(moments)
         numbers = number(moments[is_present])
         if count:
-            return self._chosen(numbers % count, _bounds(is_present))
-        names = whole_values(list(map(Names(spell).__getitem__, numbers.tolist())))
-        return names._replace(bounds=_bounds(is_present))
+            return self._chosen(numbers % count, bounds_of(is_present))
+        names = whole_values(list(map(Names(name_for).__getitem__, numbers.tolist())))
+        return names._replace(bounds=bounds_of(is_present))
 
     def _chosen(self, numbers: Array, bounds: Array) -> Tokens:
         choices = self._choice_tokens()
@@ -115,7 +113,7 @@ class Categories:
         # As one complex number, a corner is quick to look up.
         return list(map(self.cells.__getitem__, corners.view(complex).ravel().tolist()))
 
-    def _spell_cell(self, corner: complex) -> str:
+    def _name_cell(self, corner: complex) -> str:
         steps = (corner.real, corner.imag)[: len(self.field.columns)]
         width = Decimal(text_of(self.field.cell))
         return "" if np.inf in steps else "|".join([str(int(step) * width) for step in steps])

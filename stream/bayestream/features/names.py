@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from bayestream import limits
-from bayestream.features.tokens import TOKEN, Tokens, extend_hash
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.kernels.jit import Array, kernel, kernel_step
+from bayestream.kernels.tokens import TOKEN, Tokens, extend_hash
 
 SEPARATOR, PERCENT = ord("|"), ord("%")
 HEX = np.frombuffer(b"0123456789ABCDEF", np.uint8)
@@ -27,26 +26,14 @@ def containing(names: Tokens, wanted: str) -> Array:
 
 
 @kernel
-def are_plain(names: Tokens) -> bool:
-    """Whether all are short enough, in ASCII, and with no space at either end."""
-    are_all = True
-    for name in names.items:
-        text, bits = names.text[name.start : name.end], 0
-        for offset in range(len(text)):
-            bits |= text[offset]
-        are_all &= bits < 0x80 and len(text) <= limits.NAME_CHARS and min(text[0], text[-1]) > ord(" ")
-    return are_all
-
-
-@kernel
 def _join(columns: tuple[Tokens, ...], result: Tokens) -> None:
     end = count = 0
     for record in range(len(result.bounds) - 1):
         start, hash_, is_whole = end, np.uint64(0), True
         for column in columns:
             is_whole &= column.bounds[record] < column.bounds[record + 1]
-        for column in columns:
-            if is_whole:
+        if is_whole:
+            for column in columns:
                 if end > start:
                     end, hash_ = _append(result.text, end, hash_, SEPARATOR)
                 name = column.items[column.bounds[record]]

@@ -9,8 +9,9 @@ import numpy as np
 from bayestream import limits
 from bayestream.config import Field
 from bayestream.features.alphabet import INVISIBLE, LETTER, ROLE_SHIFT, SINGLE, SIZE, SPACE, SYMBOL, alphabet
-from bayestream.features.tokens import POWERS, TOKEN, Tokens, extend_hash, first_slot, pack, string_at
-from bayestream.jit import Array, kernel, kernel_step
+from bayestream.kernels.jit import Array, kernel, kernel_step
+from bayestream.kernels.packing import pack_strings, string_at
+from bayestream.kernels.tokens import POWERS, TOKEN, Tokens, extend_hash, first_slot
 
 # A word, or one character of a script with no spaces. `link` says how it follows the unit before.
 UNIT = np.dtype(
@@ -25,7 +26,7 @@ NEGATION_REACH = 3
 NO_WORDS = np.empty(0, np.uint64)
 
 
-class Rules(NamedTuple):
+class TokenRules(NamedTuple):
     ngrams: int
     character_ngrams: int
     min_length: int
@@ -38,17 +39,17 @@ class Tokeniser:
     def __init__(self, field: Field, named_lines: bool = False) -> None:
         self.alphabet = alphabet(field.lowercase, field.split == "characters", field.symbols)
         self.stop_words = self.negation = NO_WORDS
-        self.rules = Rules(1, 1, 1, limits.NAME_CHARS, False)
+        self.rules = TokenRules(1, 1, 1, limits.NAME_CHARS, False)
         # "don't" splits into "don" and "t", and it is the last part that negates.
         negation = [self([word]).items["hash"][-1:] for word in field.negation]
         self.stop_words = np.unique(self(field.stop_words).items["hash"]) if field.stop_words else NO_WORDS
         self.negation = np.unique(np.concatenate([NO_WORDS, *negation]))
-        self.rules = Rules(field.ngrams, field.character_ngrams, field.min_length, field.first_bytes, named_lines)
+        self.rules = TokenRules(field.ngrams, field.character_ngrams, field.min_length, field.first_bytes, named_lines)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         texts = [unicodedata.normalize("NFC", text[: self.rules.first_bytes]) for text in texts]
         lengths = list(map(len, texts))
-        packed, longest = pack(texts), max(lengths)
+        packed, longest = pack_strings(texts), max(lengths)
         most = min(longest * max(self.rules[:2]), limits.TOKENS_PER_FIELD)
         # A character may gain a space before it, and a byte when it is lower-cased.
         text = np.empty(len(NEGATED) + len(packed) + 2 * sum(lengths), np.uint8)
@@ -57,9 +58,10 @@ class Tokeniser:
         room, bounds = len(packed) // 3 + most + 1, np.zeros(len(texts) + 1, np.int64)
         items, words = np.empty(room, TOKEN), (self.alphabet, self.stop_words, self.negation)
         place = (0, 0, len(NEGATED))
-        while (place := _tokenise(packed, *words, self.rules, units, seen, text, items, bounds, most, place))[0] < len(
-            texts
-        ):
+        while True:
+            place = _tokenise(packed, *words, self.rules, units, seen, text, items, bounds, most, place)
+            if place[0] == len(texts):
+                break
             items = np.concatenate([items, np.empty_like(items)])
         return Tokens(text, items[: bounds[-1]], bounds)
 
@@ -70,7 +72,7 @@ def _tokenise(
     table: Array,
     stop_words: Array,
     negation: Array,
-    rules: Rules,
+    rules: TokenRules,
     units: Array,
     seen: Array,
     text: Array,
@@ -100,7 +102,7 @@ def find_units(
     table: Array,
     stop_words: Array,
     negation: Array,
-    rules: Rules,
+    rules: TokenRules,
     units: Array,
     text: Array,
     written: int,
@@ -157,7 +159,7 @@ def find_units(
 
 
 @kernel
-def _make_ngrams(units: Array, rules: Rules, seen: Array, items: Array, first: int) -> int:
+def _make_ngrams(units: Array, rules: TokenRules, seen: Array, items: Array, first: int) -> int:
     """Appends each distinct n-gram to `items`. Entries of `seen` below `first` are of earlier records."""
     count, mask, last = first, len(seen) - 1, first + limits.TOKENS_PER_FIELD
     for head in range(len(units)):

@@ -6,7 +6,8 @@ from itertools import chain
 
 from bayestream.config import LANGUAGES, Config
 from bayestream.errors import BayestreamError
-from bayestream.files.tables import Row
+from bayestream.files.rows import Row
+from bayestream.formats import format_of
 
 KINDS = tuple(LANGUAGES)
 ALIASES = {"speller": {"typed": "word", "typo": "word", "meant": "label", "correction": "label"}}
@@ -18,7 +19,9 @@ CONLLU_COLUMNS = 10
 def rows(config: Config, format_: str, lines: Iterable[str]) -> Iterator[Row]:
     label = config.input.label
     if config.kind not in ("tagger", "segmenter"):
-        column = "text" if config.input.format != "json" or config.kind == "speller" else config.feature_columns[0]
+        column = (
+            "text" if not format_of(config).is_structured or config.kind == "speller" else config.feature_columns[0]
+        )
         yield from ({column: line.strip()} for line in lines if line.strip())
         return
     for words, tags in _conllu(lines) if format_ == "conllu" else _spaced(lines):

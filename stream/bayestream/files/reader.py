@@ -14,12 +14,21 @@ from typing import Any
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.errors import BayestreamError, ConfigError
-from bayestream.files import corpora, tables
+from bayestream.files import corpora
+from bayestream.files.dialect import Dialect
 from bayestream.files.mailboxes import SEPARATOR, split_mbox
-from bayestream.files.sources import BUFFER_BYTES, Options, Source, require_paths, sources
-from bayestream.files.spelling import Spelling
-from bayestream.files.tables import Header, Row, loosely
-from bayestream.outgoing import Outgoing, Packer, id_of_document
+from bayestream.files.rows import (
+    Header,
+    Row,
+    delimited_rows,
+    excel_rows,
+    json_documents,
+    json_lines,
+    loosely,
+    parquet_rows,
+)
+from bayestream.files.sources import BUFFER_BYTES, InputFile, Options, input_files, require_paths
+from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
 
 log = logging.getLogger(__name__)
 
@@ -45,17 +54,17 @@ class FileReader:
         except LookupError as error:
             raise ConfigError(f"--encoding: {error}") from None
         self.config, self.options, self.on_skip = config, options, on_skip
-        self.packer = Packer(config, options.learn_only)
-        self.takes_documents = config.input.format != "json"
+        self.encoder = Encoder(config, options.learn_only)
+        self.takes_documents = not self.encoder.format.is_structured
         self.aliases = corpora.ALIASES.get(config.kind, {})
         wanted = [*TEXT_COLUMNS, config.input.label] if self.takes_documents else [*config.columns, *self.aliases]
         self.header = Header(wanted, options.columns, self._is_label_and_text)
         # The file being read.
         self.source_name = ""
 
-    def read(self, paths: Sequence[Path]) -> Iterator[Outgoing]:
+    def read(self, paths: Sequence[Path]) -> Iterator[ProducerRecord]:
         require_paths(paths)
-        for source in sources(paths):
+        for source in input_files(paths):
             for message in self._guarded(source, self._messages):
                 if len(message.value) <= limits.RECORD_BYTES:
                     yield message
@@ -65,9 +74,11 @@ class FileReader:
     def rows(self, path: Path) -> Iterator[Row]:
         """A table's rows as they are written."""
         require_paths([path])
-        return chain.from_iterable(self._guarded(source, self._rows) for source in sources([path]))
+        return chain.from_iterable(self._guarded(source, self._rows) for source in input_files([path]))
 
-    def _guarded(self, source: Source, read: Callable[[Source, io.BufferedReader], Iterator[Any]]) -> Iterator[Any]:
+    def _guarded(
+        self, source: InputFile, read: Callable[[InputFile, io.BufferedReader], Iterator[Any]]
+    ) -> Iterator[Any]:
         self.source_name = source.name
         try:
             with source.open() as file:
@@ -81,30 +92,30 @@ class FileReader:
     def _skip(self, reason: str) -> None:
         self.on_skip(f"{self.source_name}: {reason}")
 
-    def _messages(self, source: Source, file: io.BufferedReader) -> Iterator[Outgoing]:
+    def _messages(self, source: InputFile, file: io.BufferedReader) -> Iterator[ProducerRecord]:
         label = source.folder if self.options.label_from_folder else self.options.label
         format_ = self.options.format or source.extension
         if self.takes_documents and format_ not in (*TABLES, "lines"):
             for document in self._documents(format_, file):
-                yield self.packer.document(document, {"id": id_of_document(document), "label": label})
+                yield self.encoder.document(document, {"id": id_of_document(document), "label": label})
             return
-        spelling = Spelling(self.config, self.options.decimal, self.aliases)
+        dialect = Dialect(self.config, self.options.decimal, self.aliases)
         for number, rows in enumerate(_in_groups(self._rows(source, file))):
-            spelling.even_out(objects := [row for row in rows if isinstance(row, dict)])
-            if not number and not self.takes_documents and (lacking := spelling.lacking(objects)):
+            dialect.even_out(objects := [row for row in rows if isinstance(row, dict)])
+            if not number and not self.takes_documents and (lacking := dialect.lacking(objects)):
                 log.warning("%s has no column for the field(s) %s", source.name, ", ".join(lacking))
             for row in rows:
                 if isinstance(row, dict):
                     if label is not None:
                         row[self.config.input.label] = label
-                    yield self._row_as_document(row) if self.takes_documents else self.packer.record(row)
+                    yield self._row_as_document(row) if self.takes_documents else self.encoder.record(row)
                 elif self.takes_documents:
                     self._skip("a line is not a JSON object")
                 else:
-                    yield self.packer.as_it_is(row)
+                    yield self.encoder.as_it_is(row)
 
     def _documents(self, format_: str, file: io.BufferedReader) -> Iterator[bytes]:
-        is_mail = self.config.input.format == "mail"
+        is_mail = self.encoder.format.is_mail
         if is_mail and (format_ in ("mbox", "mbx") or (format_ != "eml" and SEPARATOR.match(file.peek(200)))):
             yield from split_mbox(file)
             return
@@ -116,12 +127,12 @@ class FileReader:
             document = document.decode(self.encoding).encode()
         yield document
 
-    def _rows(self, source: Source, file: io.BufferedReader) -> Iterator[Row]:
+    def _rows(self, source: InputFile, file: io.BufferedReader) -> Iterator[Row]:
         format_ = self.options.format or source.extension
         if format_ in EXCEL:
-            return tables.excel_rows(file, self.header, self._skip)
+            return excel_rows(file, self.header, self._skip)
         if format_ == "parquet":
-            return tables.parquet_rows(file)
+            return parquet_rows(file)
         start = file.peek(1 << 16).decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
         if "\0" in start[:1000]:
             raise UnicodeError
@@ -132,27 +143,23 @@ class FileReader:
         if is_json:
             is_by_line = not start.startswith("[") and (format_ in JSON_LINES or WHOLE_OBJECT_LINE.match(start))
             is_by_line = is_by_line and not re.match(r"\{\s*[\r\n]", start)
-            return (
-                tables.json_lines(text)
-                if is_by_line or not start
-                else tables.json_documents(text, start.startswith("["))
-            )
+            return json_lines(text) if is_by_line or not start else json_documents(text, start.startswith("["))
         if format_ == "lines" or (format_ not in DELIMITED and self.config.kind in corpora.KINDS):
             return corpora.rows(self.config, format_, text)
-        return tables.delimited_rows(text, self.header, self._skip)
+        return delimited_rows(text, self.header, self._skip)
 
     def _is_label_and_text(self, cells: Sequence[Any]) -> bool:
         labels = map(loosely, self.config.input.labels or ())
         return self.takes_documents and len(cells) == 2 and loosely(cells[0]) in labels
 
-    def _row_as_document(self, row: dict[str, Any]) -> Outgoing:
+    def _row_as_document(self, row: dict[str, Any]) -> ProducerRecord:
         settings = self.config.input
         details = {name: row.pop(name, None) for name in (settings.tenant, settings.sequence, settings.time) if name}
-        details |= {"id": row.pop(self.packer.id_columns[0], None), "label": row.pop(settings.label, None)}
+        details |= {"id": row.pop(self.encoder.id_columns[0], None), "label": row.pop(settings.label, None)}
         named = [key for wanted in TEXT_COLUMNS for key in row if loosely(key) == wanted] or [*row]
         if not named or (len(named) > 1 and loosely(named[0]) not in TEXT_COLUMNS):
             raise BayestreamError(f"which column is the text? Name it one of {', '.join(TEXT_COLUMNS)}.")
-        return self.packer.document(str(row[named[0]] or "").encode(), details)
+        return self.encoder.document(str(row[named[0]] or "").encode(), details)
 
 
 def _in_groups(rows: Iterator[Row]) -> Iterator[list[Row]]:

@@ -2,7 +2,6 @@
 
 import io
 import sys
-import tarfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,12 @@ from typing import IO, NamedTuple
 from xopen import xopen
 
 from bayestream.errors import BayestreamError, ConfigError
+
+# The backport has the extraction filter, which Debian 12's Python lacks, with its later repairs.
+if sys.version_info >= (3, 14):
+    import tarfile
+else:
+    from backports.zstd import tarfile
 
 STDIN = Path("-")
 COMPRESSED = {".gz", ".bz2", ".xz", ".zst"}
@@ -36,7 +41,7 @@ class Options:
     columns: Sequence[str] = ()
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     path: Path
     # As the user knows it.
     name: str
@@ -64,20 +69,20 @@ def require_paths(paths: Sequence[Path]) -> None:
             raise ConfigError(f"there is no file or folder {path}.")
 
 
-def sources(paths: Sequence[Path]) -> Iterator[Source]:
+def input_files(paths: Sequence[Path]) -> Iterator[InputFile]:
     for path in paths:
         if path == STDIN:
-            yield Source(path, "standard input")
+            yield InputFile(path, "standard input")
         elif path.is_dir():
-            yield from (Source(found, str(found)) for found in _files_in(path))
+            yield from (InputFile(found, str(found)) for found in _files_in(path))
         elif path.name.lower().endswith(ARCHIVES):
             # Unpacked, since an archive's own order is seldom that of its file names.
             with TemporaryDirectory() as scratch:
                 folder = Path(scratch, path.name.partition(".")[0] or "archive")
                 _unpack(path, folder)
-                yield from (Source(found, str(path / found.relative_to(folder))) for found in _files_in(folder))
+                yield from (InputFile(found, str(path / found.relative_to(folder))) for found in _files_in(folder))
         else:
-            yield Source(path, str(path))
+            yield InputFile(path, str(path))
 
 
 def _unpack(archive: Path, folder: Path) -> None:

@@ -1,17 +1,30 @@
 """format = "text": the value is a UTF-8 document."""
 
-from bayestream.config import Config
-from bayestream.records import Records
+from typing import TYPE_CHECKING
+
+from bayestream.formats import Format, ReadValues
+
+if TYPE_CHECKING:
+    from bayestream.records.batch import Records
 
 
-class TextFormat:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+class Text(Format):
+    def check(self) -> None:
+        super().check()
+        for column in self.config.feature_columns:
+            if column != "text":
+                raise ValueError(f'text has no column {column!r}. Set column = "text".')
 
-    def read(self, values: list[bytes], records: Records) -> None:
+    def reader(self) -> ReadValues:
+        return self._read
+
+    def _read(self, values: list[bytes], records: "Records") -> None:
         records.columns = {name: [""] * len(values) for name in self.config.columns}
         for index, value in enumerate(values):
             try:
                 records.columns["text"][index] = value.decode("utf-8-sig")
             except UnicodeDecodeError as error:
                 records.reject(index, f'not UTF-8 at byte {error.start}. format = "mail" reads other charsets.')
+
+
+FORMAT = Text

@@ -1,21 +1,18 @@
 """Each kind of model is a set of tables and a way to score from them. None knows Kafka or Redis."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from bayestream.config import LANGUAGES, Config
-from bayestream.models.kind import Kind
+
+if TYPE_CHECKING:
+    from bayestream.models.kind import Kind, Role
+
+MODULES = {"classifier": "classifier.kind", "hypotheses": "hypotheses"}
+MODULES |= {name: f"languages.{name}.kind" for name in LANGUAGES}
 
 
-def build_kind(config: Config) -> Kind:
-    if config.kind == "hypotheses":
-        from bayestream.models.hypotheses import Hypotheses
-
-        return Hypotheses(config)
-
-    if config.kind in LANGUAGES:
-        kind: type[Kind] = import_module(f"{__name__}.languages.{config.kind}").KIND
-        return kind(config)
-
-    from bayestream.models.classifier import Classifier
-
-    return Classifier(config)
+def build_kind(config: Config, role: "Role") -> "Kind":
+    """Only the kind that is asked for is imported. Its class is its module's `KIND`."""
+    kind: type[Kind] = import_module(f"{__name__}.{MODULES[config.kind]}").KIND
+    return kind(config, role)

@@ -5,18 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayestream.config import Config
-from bayestream.models.explanations import Step
-from bayestream.models.kind import Answers, Kind, Mode
-from bayestream.models.posteriors import Ranking
+from bayestream.errors import describe
+from bayestream.models.kind import Answers, Kind, Mode, Role
+from bayestream.models.posteriors import BeliefStep, Ranking
 from bayestream.models.running import Running
-from bayestream.models.tables import ClassTally, Tally
-from bayestream.records import Records
-from bayestream.values import describe
+from bayestream.records.batch import Records
+from bayestream.tables.tallies import ClassTally, Tally
 
 
 class Hypotheses(Kind):
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
+    def __init__(self, config: Config, role: Role) -> None:
+        super().__init__(config, role)
         hypotheses = config.hypotheses.values()
         for name in config.hypotheses:
             self.labels.column(name)
@@ -33,8 +32,8 @@ class Hypotheses(Kind):
         self.keep(self.running, self.running.last_seen, self.classes, self.seen)
 
     def tidy(self) -> Iterator[None]:
-        if self.leads:
-            yield from self.running.sweep(None, self.saving)
+        if self.role.leads:
+            yield from self.running.sweep(None, self.role.saves)
 
     def score_and_learn(self, records: Records, mode: Mode) -> Iterator[Answers]:
         outcomes, sequences = records.names(self.config.input.outcome), self.running.sequences(records)
@@ -100,14 +99,17 @@ class Hypotheses(Kind):
                 else:
                     records.reject(index, f"too many live sequences: limits.sequences is {most}")
 
-    def _steps(self, sequences: list[str], outcomes: list[str], ranking: Ranking) -> list[list[Step]]:
+    def _steps(self, sequences: list[str], outcomes: list[str], ranking: Ranking) -> list[list[BeliefStep]]:
         size = len(sequences)
         priors = np.tile(self.log_priors, (size, 1))
         before = self.running.advance(sequences, priors, np.zeros(priors.shape), np.zeros(size, bool), False)
-        beliefs = Ranking(before, self.labels, self.config.output).posteriors().as_list()
+        beliefs = Ranking(before, self.labels, self.config.output).posteriors().tolist()
         return [
-            [Step("prior", sequence, belief), Step(self.config.input.outcome, outcome, posterior)]
+            [BeliefStep("prior", sequence, belief), BeliefStep(self.config.input.outcome, outcome, posterior)]
             for sequence, outcome, belief, posterior in zip(
-                sequences, outcomes, beliefs, ranking.posteriors().as_list(), strict=True
+                sequences, outcomes, beliefs, ranking.posteriors().tolist(), strict=True
             )
         ]
+
+
+KIND = Hypotheses

@@ -9,18 +9,39 @@ from typing import Any
 import numpy as np
 
 from bayestream import limits
-from bayestream.changes import Change
 from bayestream.config import Config
-from bayestream.jit import Array
-from bayestream.json_columns import Column
-from bayestream.models.counts import CountTable
-from bayestream.models.scorecard import Scorecard
-from bayestream.models.tables import Labels, Table
-from bayestream.records import Records
+from bayestream.kernels.jit import Array
+from bayestream.models.scorecard import Scorecard, Watcher
+from bayestream.records.answers import Column
+from bayestream.records.batch import Records
+from bayestream.tables.changes import Change
+from bayestream.tables.counts import CountTable
+from bayestream.tables.labels import Labels
+from bayestream.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Role:
+    """What one copy of a model is for. It is fixed when the copy is built."""
+
+    # Whether anything will drain the tables.
+    saves: bool = False
+    # Whether anything will read the scorecard or the ledger.
+    keeps_score: bool = True
+    # The partitions of the events topic that it learns from.
+    partitions: frozenset[int] = frozenset([0])
+    watcher: Watcher | None = None
+
+    @property
+    def leads(self) -> bool:
+        """What must happen once for the model, such as pruning, falls to the owner of partition 0."""
+        return 0 in self.partitions
 
 
 @dataclass(frozen=True)
 class Mode:
+    """What to do with one stretch of records."""
+
     learn: bool = True
     # False when no one will read the predictions, which saves spelling them out.
     answer: bool = True
@@ -41,19 +62,14 @@ class Answers:
 
 
 class Kind(ABC):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, role: Role) -> None:
         self.config = config
+        self.role = role
         self.labels = Labels()
-        self.scorecard = Scorecard(self.labels)
+        self.scorecard = Scorecard(self.labels, role.watcher)
         self.tables: dict[str, Table] = {}
         self.count_tables: list[CountTable] = []
         self.keep(*self.scorecard.tables)
-        # Whether anything will drain the tables.
-        self.saving = False
-        # Whether anything will read the scorecard or the ledger.
-        self.keeps_score = True
-        # The partitions that this copy of the model learns from.
-        self.partitions = {0}
 
     def keep(self, *tables: Table) -> None:
         self.tables |= {table.name: table for table in tables}
@@ -74,17 +90,12 @@ class Kind(ABC):
             dict.fromkeys(self.config.feature_columns) | {settings.label: label} for label in labels
         ]
 
-    @property
-    def leads(self) -> bool:
-        """What must happen once for the model, such as pruning, falls to the owner of partition 0."""
-        return 0 in self.partitions
-
     def tidy(self) -> Iterator[None]:
         """Keeps the model within its bounds. Yields wherever a checkpoint may end."""
         for table in self.count_tables:
-            if self.leads and table.cells > table.max_cells:
-                yield from table.prune(self.saving)
-            elif not self.leads and table.is_cleared and table.unsaved > table.max_cells:
+            if self.role.leads and table.cells > table.max_cells:
+                yield from table.prune(self.role.saves)
+            elif not self.role.leads and table.is_cleared and table.unsaved > table.max_cells:
                 table.clear_unsaved()
 
     @property
@@ -127,7 +138,7 @@ class Kind(ABC):
 
         `cells_each` is what a record may add to the other tables.
         """
-        if not self.saving:
+        if not self.role.saves:
             yield start, stop
             return
         others = np.broadcast_to(cells_each, stop - start)

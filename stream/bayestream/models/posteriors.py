@@ -3,27 +3,15 @@
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from bayestream.config import Output
-from bayestream.jit import Array, kernel, vector_step
-from bayestream.json_columns import Choices, Posteriors
+from bayestream.kernels.jit import Array, kernel, vector_step
 from bayestream.models.scorecard import Judged
-from bayestream.models.tables import Labels
+from bayestream.records.answers import Choices, Posteriors
+from bayestream.tables.labels import Labels
 
 LEAST_PROBABILITY = 1e-15
-LOG_2, LEAST_EXPONENT = np.log(2), -708.0
-
-
-@vector_step
-def _exp(x: float) -> float:
-    """Of x <= 0, to the last digit or two. Unlike the C library's, it runs on a whole row at once."""
-    twos = np.floor(max(x, LEAST_EXPONENT) * (1 / LOG_2) + 0.5)
-    rest = x - twos * LOG_2
-    # The Padé approximant of order six.
-    square = rest * rest
-    even, odd = 665280 + square * (75600 + square * (840 + square)), rest * (332640 + square * (10080 + square * 42))
-    power = np.int64(np.int64(twos) + 1023 << 52).view(np.float64)
-    return float((even + odd) / (even - odd) * power) if x > LEAST_EXPONENT else 0.0
 
 
 @vector_step
@@ -37,7 +25,7 @@ def softmax(scores: Array) -> bool:
         return False
     total = 0.0
     for column in range(len(scores)):
-        scores[column] = _exp(scores[column] - best)
+        scores[column] = np.exp(scores[column] - best)
         total += scores[column]
     for column in range(len(scores)):
         scores[column] /= total
@@ -53,15 +41,12 @@ class Ranking:
         self.top = min(output.top or len(labels), len(labels))
         shape = len(probabilities), max(self.top, at_least)
         self.columns, self.chances = np.full(shape, -1), np.full(shape, -1.0)
-        self.least = output.min_probability
+        # -1 where there is no prediction yet, or it is unsure.
+        self.predicted = np.empty(len(probabilities), np.int64)
         scratch = np.empty((2, len(labels) + 1))
-        self.step = partial(_rank, probabilities, labels.alphabetical, self.columns, self.chances, scratch)
+        results = self.columns, self.chances, self.predicted
+        self.step = partial(_rank, probabilities, labels.alphabetical, output.min_probability, *results, scratch)
         self.step()
-
-    @property
-    def predicted(self) -> Array:
-        """-1 where there is no prediction yet, or it is unsure."""
-        return np.where(self.chances[:, 0] >= self.least, self.columns[:, 0], -1)
 
     def predictions(self) -> Choices:
         return Choices([*self.labels.names, None], self.predicted)
@@ -77,7 +62,15 @@ class Ranking:
 
 
 @kernel
-def _rank(probabilities: Array, alphabetical: Array, columns: Array, chances: Array, scratch: Array) -> None:
+def _rank(
+    probabilities: Array,
+    alphabetical: Array,
+    least: float,
+    columns: Array,
+    chances: Array,
+    predicted: Array,
+    scratch: Array,
+) -> None:
     """Ties go by name, since the order of the columns depends on how the model was loaded.
 
     It has next to no branches, as the processor could not foresee them.
@@ -99,6 +92,7 @@ def _rank(probabilities: Array, alphabetical: Array, columns: Array, chances: Ar
                 chance = their_chances[number]
                 best, highest = (number if chance > highest else best), max(chance, highest)
             columns[record, place], chances[record, place], their_chances[best] = candidates[best], highest, -1.0
+        predicted[record] = columns[record, 0] if chances[record, 0] >= least else -1
 
 
 @kernel
@@ -106,3 +100,13 @@ def _log_losses(probabilities: Array, columns: Array, truths: Array, losses: Arr
     for record, truth in enumerate(truths):
         chance = 0.5 if columns[record, 0] < 0 else probabilities[record, truth] if truth >= 0 else 0.0
         losses[record] = -np.log(max(chance, LEAST_PROBABILITY))
+
+
+class BeliefStep(Struct):
+    """A piece of evidence, and the posterior once it and all before it are counted."""
+
+    field: str
+    token: str
+    posterior: dict[str, float]
+    # Log odds for the likeliest class against the runner-up.
+    strength: float = 0.0

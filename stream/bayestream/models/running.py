@@ -6,12 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from bayestream.changes import Change
 from bayestream.config import Config
-from bayestream.jit import Array, kernel
+from bayestream.kernels.jit import Array, kernel
 from bayestream.models.posteriors import softmax
-from bayestream.models.tables import Gauges, Labels, Table
-from bayestream.records import Records
+from bayestream.records.batch import Records
+from bayestream.tables.changes import Change
+from bayestream.tables.labels import Labels
+from bayestream.tables.table import Table
+from bayestream.tables.tallies import Gauges
 
 DEFAULT_SEQUENCE = "default"
 # What a key costs Redis, in cells.

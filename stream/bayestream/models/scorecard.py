@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream.changes import Change
-from bayestream.jit import Array, kernel
-from bayestream.models.tables import Gauges, Labels, Table, Tally, widen
+from bayestream.kernels.jit import Array, kernel
+from bayestream.tables.changes import Change
+from bayestream.tables.labels import Labels
+from bayestream.tables.table import Table, widen
+from bayestream.tables.tallies import Gauges, Tally
 
 RECENT_RECORDS = 1000
 CALIBRATION_BINS = 10
@@ -67,15 +69,19 @@ class Confusion(Table):
         return []
 
 
+# Is shown each batch of records that is judged.
+Watcher = Callable[[Judged, "Scorecard"], None]
+
+
 class Scorecard:
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, labels: Labels, watcher: Watcher | None) -> None:
         self.labels = labels
         self.metrics = Tally("metrics")
         self.recent = Gauges("recent")
         self.confusion = Confusion(labels)
         self.calibration = Tally("calibration")
         self.tables: list[Table] = [self.metrics, self.recent, self.confusion, self.calibration]
-        self.watcher: Callable[[Judged], None] | None = None
+        self.watcher = watcher
 
     def count(self, scored: float, errors: float, loss: float) -> None:
         """Negative amounts take back an earlier count."""
@@ -97,7 +103,7 @@ class Scorecard:
             if amount:
                 self.calibration.add(cell, sign * amount)
         if self.watcher and sign > 0:
-            self.watcher(judged)
+            self.watcher(judged, self)
 
     def field_rates(self, field: str, records: int, missing: int, tokens: int, unseen: float) -> None:
         self.recent.blend(f"missing:{field}", missing, records, RECENT_RECORDS / 10)

@@ -1,8 +1,8 @@
--- Applies changes (see changes.py) in two steps. Redis never rolls back, so `plan` only reads and
+-- Applies changes (see tables/changes.py) in two steps. Redis never rolls back, so `plan` only reads and
 -- checks, and `perform` only writes.
 
 local CHUNK = 3000 -- unpack() fails near 8,000 values
-local ROUNDING = 1e-9 -- as in models/sparse.py
+local ROUNDING = 1e-9 -- as in tables/sparse.py
 
 local function refuse(reason)
   error({err = reason})
@@ -77,7 +77,7 @@ function merges.remove(key, cells)
   return stored
 end
 
--- As _merged in models/likelihoods/gaussian.py.
+-- As _merged in models/classifier/likelihoods/gaussian.py.
 function merges.moments(key, cells, values, as_of, half_life)
   local stored, now = read(key, cells), as_of[1]
   local n, time = number_in(stored[1] or '0', key, now, half_life)

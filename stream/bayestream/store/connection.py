@@ -13,8 +13,8 @@ from redis import exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, ConfigError, StaleError, UnavailableError
-from bayestream.servers import Servers
 
 log = logging.getLogger(__name__)
 

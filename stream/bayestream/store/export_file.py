@@ -12,27 +12,27 @@ from tempfile import NamedTemporaryFile
 
 import msgspec
 
-from bayestream.changes import Change
 from bayestream.errors import BayestreamError
+from bayestream.store.feed import FeedReader
 from bayestream.store.head import FORMAT, Head, require_known_format
 from bayestream.store.model_store import BOOKKEEPING, pack
-from bayestream.store.replica import Replica
+from bayestream.tables.changes import Change
 
 MAGIC = b"bayestream export, format "
 LARGEST_FRAME = 64 << 20
 RESERVED = {*BOOKKEEPING, "meta", "tables"}
 
 
-def write_export(replica: Replica, path: Path) -> None:
+def write_export(feed: FeedReader, path: Path) -> None:
     """The file appears whole or not at all, and only its owner can read it: tokens come from real records."""
     if not path.parent.is_dir():
         raise BayestreamError(f"there is no folder {path.parent}")
     with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
         with gzip.open(draft, "wb", compresslevel=1) as file:
             file.write(b"%b%d\n" % (MAGIC, FORMAT))
-            for change in replica.load():
+            for change in feed.load():
                 file.write(_frame(pack(change)))
-            file.write(_frame(b"") + _frame(pack(replica.head)))
+            file.write(_frame(b"") + _frame(pack(feed.head)))
         draft.flush()
         os.fsync(draft.fileno())
         Path(draft.name).replace(path)

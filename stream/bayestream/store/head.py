@@ -2,24 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import msgspec
 
 from bayestream.config import Config
 from bayestream.errors import BayestreamError
+from bayestream.records.messages import Stream
 
 FORMAT = 1
-Stream = Literal["events", "labels"]
 OFFSET_HASHES: dict[Stream, str] = {"events": "offsets", "labels": "label-offsets"}
-
-
-class Partition(NamedTuple):
-    stream: Stream
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.stream}:{self.number}"
 
 
 class Meta(msgspec.Struct, kw_only=True):

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bayestream import limits
-from bayestream.changes import PAGE_BYTES, Change
 from bayestream.errors import BayestreamError
+from bayestream.records.messages import Partition
 from bayestream.store.connection import Connection
-from bayestream.store.head import OFFSET_HASHES, Head, Partition, read_meta
+from bayestream.store.head import OFFSET_HASHES, Head, read_meta
+from bayestream.tables.changes import PAGE_BYTES, Change
 
 pack = msgspec.msgpack.Encoder().encode
 # All of a model's keys but its meta and its tables.

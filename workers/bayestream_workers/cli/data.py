@@ -9,12 +9,12 @@ import typer
 
 from bayestream.errors import BayestreamError, ConfigError
 from bayestream_workers.cli import options
-from bayestream_workers.cli.options import Kafka, Model, Redis, confirm, emit, split_columns
+from bayestream_workers.cli.options import KafkaOption, ModelArgument, RedisOption, confirm, emit, split_columns
 from bayestream_workers.terminal import progress, say
 
 if TYPE_CHECKING:
     from bayestream.config import Config
-    from bayestream.outgoing import Outgoing
+    from bayestream.formats.encoder import ProducerRecord
 
 SKIPS_SHOWN = 20
 
@@ -31,15 +31,15 @@ class Skips:
             say(f"left out: {reason}")
 
 
-class Watch:
+class SendCounter:
     """Counts messages on their way out, and stops them when asked."""
 
     def __init__(self) -> None:
         self.without_id = 0
 
     def __call__(
-        self, messages: Iterable["Outgoing"], advance: Callable[[int], None], should_stop: Callable[[], bool]
-    ) -> Iterator["Outgoing"]:
+        self, messages: Iterable["ProducerRecord"], advance: Callable[[int], None], should_stop: Callable[[], bool]
+    ) -> Iterator["ProducerRecord"]:
         for number, message in enumerate(messages, 1):
             if should_stop():
                 raise KeyboardInterrupt
@@ -50,28 +50,28 @@ class Watch:
 
 
 def send(
-    model: Model,
-    paths: options.Paths,
-    label: options.Label = None,
-    label_from_folder: options.LabelFromFolder = False,
+    model: ModelArgument,
+    paths: options.PathsArgument,
+    label: options.LabelOption = None,
+    label_from_folder: options.LabelFromFolderOption = False,
     learn_only: Annotated[
         bool, typer.Option("--learn-only", help="Publish no predictions: for loading history.")
     ] = False,
-    yes: options.Yes = False,
-    format_: options.Format = None,
-    encoding: options.Encoding = "utf-8",
-    decimal: options.Decimal = None,
-    columns: options.Columns = "",
-    kafka: Kafka = None,
-    redis: Redis = None,
+    yes: options.YesOption = False,
+    format_: options.FormatOption = None,
+    encoding: options.EncodingOption = "utf-8",
+    decimal: options.DecimalOption = None,
+    columns: options.ColumnsOption = "",
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Send files to the model's input topic."""
     from bayestream.client import Client
-    from bayestream.files import FileReader, Options
-    from bayestream.files.sources import require_paths
-    from bayestream_workers.supervisor import StopSignal
+    from bayestream.files.reader import FileReader
+    from bayestream.files.sources import Options, require_paths
+    from bayestream_workers.worker.supervisor import StopSignal
 
-    client, skips, watch = Client(model, kafka, redis), Skips(), Watch()
+    client, skips, watch = Client(model, kafka, redis), Skips(), SendCounter()
     config, topic = client.config, client.config.events_topic
     reader = FileReader(
         config, Options(label, label_from_folder, learn_only, format_, encoding, decimal, split_columns(columns)), skips
@@ -104,12 +104,12 @@ def send(
 
 
 def label(
-    model: Model,
+    model: ModelArgument,
     id_: Annotated[str, typer.Argument(metavar="ID", help="As in the record's prediction.")],
     label: Annotated[str | None, typer.Argument(help="The right label.")] = None,
     forget: Annotated[bool, typer.Option("--forget", help="Take the record's label back.")] = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Label a record that was sent earlier, correct its label, or take it back."""
     from bayestream.client import Client
@@ -123,7 +123,7 @@ def label(
 
 
 def _require_allowed(config: "Config", label: str | None) -> None:
-    from bayestream.values import folded
+    from bayestream.config.names import folded
 
     allowed = list(map(str, config.input.labels or ()))
     if label and allowed and folded(label.strip()) not in map(folded, allowed):

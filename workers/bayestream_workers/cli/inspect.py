@@ -12,19 +12,27 @@ import typer
 from bayestream.errors import BayestreamError
 from bayestream_workers.cli import options
 from bayestream_workers.cli.data import Skips
-from bayestream_workers.cli.options import Json, Kafka, Model, Redis, emit, emit_json, model_name
+from bayestream_workers.cli.options import (
+    JsonOption,
+    KafkaOption,
+    ModelArgument,
+    RedisOption,
+    emit,
+    emit_json,
+    model_name,
+)
 
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 def tail(
-    model: Model,
+    model: ModelArgument,
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest.")] = False,
     count: Annotated[int | None, typer.Option(min=0, help="Stop after this many.")] = None,
     rejected: Annotated[bool, typer.Option("--rejected", help="Show the rejected records.")] = False,
-    as_json: Json = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
+    as_json: JsonOption = False,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Follow the predictions, a line each."""
     from bayestream.client import Client
@@ -39,15 +47,15 @@ def tail(
 
 
 def state(
-    model: Model,
+    model: ModelArgument,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
-    as_json: Json = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
+    as_json: JsonOption = False,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Show the model as it stands in Redis."""
-    from bayestream.monitor import Monitor
-    from bayestream.servers import Servers
+    from bayestream.config.servers import Servers
+    from bayestream.service.monitor import Monitor
     from bayestream_workers.cli.views import state_lines
 
     name = model_name(model)
@@ -64,30 +72,30 @@ def state(
 
 
 def explain(
-    model: Model,
+    model: ModelArgument,
     path: Annotated[Path, typer.Argument(help="A mail, or a file of records. - is standard input.")],
     top: Annotated[int, typer.Option(min=0, help="Pieces of evidence to list one by one. 0 is all.")] = 20,
-    as_json: Json = False,
-    format_: options.Format = None,
-    encoding: options.Encoding = "utf-8",
-    kafka: Kafka = None,
-    redis: Redis = None,
+    as_json: JsonOption = False,
+    format_: options.FormatOption = None,
+    encoding: options.EncodingOption = "utf-8",
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Show the posterior after each piece of evidence, by the live model. Learns nothing."""
-    from bayestream.files import FileReader, Options
-    from bayestream.files.sources import require_paths
-    from bayestream.live import LiveModel
-    from bayestream.servers import Servers
+    from bayestream.config.servers import Servers
+    from bayestream.files.reader import FileReader
+    from bayestream.files.sources import Options, require_paths
+    from bayestream.service.replica import ReadReplica
     from bayestream.store.connection import Connection
     from bayestream.store.model_store import ModelStore
     from bayestream_workers.cli.views import explanation_lines
 
     require_paths([path])
     with closing(Connection(Servers.from_environment(kafka, redis))) as connection:
-        live = LiveModel(ModelStore(connection, model_name(model)))
+        replica = ReadReplica(ModelStore(connection, model_name(model)))
     explained = None
-    for message in FileReader(live.engine.config, Options(format=format_, encoding=encoding), Skips()).read([path]):
-        explained = live.explain(message)
+    for message in FileReader(replica.engine.config, Options(format=format_, encoding=encoding), Skips()).read([path]):
+        explained = replica.explain(message)
         if as_json:
             emit_json(explained)
         else:
@@ -101,13 +109,15 @@ def dashboard(
     host: Annotated[
         str, typer.Option(help="Any address but loopback needs $BAYESTREAM_DASHBOARD_TOKEN.")
     ] = "127.0.0.1",
-    kafka: Kafka = None,
-    redis: Redis = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
-    """Serve the live dashboard, its JSON and Prometheus's /metrics."""
+    """Serve the replica dashboard, its JSON and Prometheus's /metrics."""
     import os
 
-    from bayestream.servers import Servers
-    from bayestream_workers.dashboard.server import serve
+    from bayestream.config.servers import Servers
+    from bayestream_workers.web.dashboard.routes import dashboard_routes
+    from bayestream_workers.web.server import serve
 
-    serve(Servers.from_environment(kafka, redis), host, port, os.environ.get("BAYESTREAM_DASHBOARD_TOKEN"))
+    routes = dashboard_routes(Servers.from_environment(kafka, redis))
+    serve("dashboard", routes, host, port, os.environ.get("BAYESTREAM_DASHBOARD_TOKEN"))

@@ -52,7 +52,7 @@ def demo(
     seconds: Annotated[float | None, typer.Option(min=1, help="Default: until Ctrl-C, or 20 with no terminal.")] = None,
 ) -> None:
     """Watch three models learn from synthetic streams, on throwaway servers."""
-    from bayestream_workers.demo.show import run_demo
+    from bayestream_workers.cli.demo.show import run_demo
 
     _interrupt_once()
     with suppress(KeyboardInterrupt):

@@ -10,12 +10,12 @@ import typer
 from bayestream.errors import BayestreamError, ConfigError
 from bayestream_workers.cli import options
 from bayestream_workers.cli.data import Skips
-from bayestream_workers.cli.options import Model, emit, emit_json, split_columns
+from bayestream_workers.cli.options import ModelArgument, emit, emit_json, split_columns
 from bayestream_workers.terminal import progress, say
 
 if TYPE_CHECKING:
     from bayestream.engine import Outcome
-    from bayestream.formats import Messages
+    from bayestream.records.messages import Messages
 
 ERRORS_KEPT = 10_000
 STDOUT = 1
@@ -25,17 +25,17 @@ def init(
     name: Annotated[str | None, typer.Argument(help="A shipped model, or with --from the new model's name.")] = None,
     sample: Annotated[Path | None, typer.Option("--from", help="Draft a config for this file.")] = None,
     label: Annotated[str | None, typer.Option(help="With --from: the column to predict.")] = None,
-    format_: options.Format = None,
-    encoding: options.Encoding = "utf-8",
-    decimal: options.Decimal = None,
-    columns: options.Columns = "",
+    format_: options.FormatOption = None,
+    encoding: options.EncodingOption = "utf-8",
+    decimal: options.DecimalOption = None,
+    columns: options.ColumnsOption = "",
 ) -> None:
     """Print a shipped config, or one drafted from a sample file."""
-    from bayestream.config_file import shipped_config, shipped_configs
+    from bayestream.files.configs import shipped_config, shipped_configs
 
     if sample is not None:
-        from bayestream.drafting import draft_config
-        from bayestream.files import Options
+        from bayestream.files.sources import Options
+        from bayestream.offline.drafting import draft_config
 
         reading = Options(format=format_, encoding=encoding, decimal=decimal, columns=split_columns(columns))
         emit(draft_config(sample, label, name, reading, Skips()).rstrip())
@@ -45,7 +45,7 @@ def init(
         raise ConfigError(f"name a shipped model ({', '.join(shipped_configs())}), or give --from FILE --label COLUMN.")
 
 
-class Observer:
+class PredictionKeeper:
     """Writes the predictions, and keeps those that were wrong."""
 
     def __init__(self, file: BinaryIO | None, keeps_errors: bool) -> None:
@@ -72,8 +72,8 @@ def _open_output(path: Path) -> BinaryIO:
 
 
 def evaluate(
-    model: Model,
-    paths: options.Paths,
+    model: ModelArgument,
+    paths: options.PathsArgument,
     test: Annotated[list[Path] | None, typer.Option(help="Learn PATHS, then score this.")] = None,
     folds: Annotated[int | None, typer.Option(min=2, help="Cross-validate over stratified folds.")] = None,
     holdout: Annotated[float | None, typer.Option(help="Score this fraction, chosen at random.")] = None,
@@ -81,19 +81,19 @@ def evaluate(
     predictions: Annotated[Path | None, typer.Option(help="Write what the service would publish.")] = None,
     show_errors: Annotated[bool, typer.Option("--show-errors", help="List the misfiled records.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Draw to this PNG file.")] = None,
-    as_json: options.Json = False,
-    label: options.Label = None,
-    label_from_folder: options.LabelFromFolder = False,
-    format_: options.Format = None,
-    encoding: options.Encoding = "utf-8",
-    decimal: options.Decimal = None,
-    columns: options.Columns = "",
+    as_json: options.JsonOption = False,
+    label: options.LabelOption = None,
+    label_from_folder: options.LabelFromFolderOption = False,
+    format_: options.FormatOption = None,
+    encoding: options.EncodingOption = "utf-8",
+    decimal: options.DecimalOption = None,
+    columns: options.ColumnsOption = "",
 ) -> None:
     """Measure a model on files, with no servers. By default each record is scored and then learned."""
-    from bayestream.config_file import load_config
-    from bayestream.evaluation import Evaluation, random_holdout, stratified_folds
-    from bayestream.files import FileReader, Options
-    from bayestream.files.sources import require_paths
+    from bayestream.files.configs import load_config
+    from bayestream.files.reader import FileReader
+    from bayestream.files.sources import Options, require_paths
+    from bayestream.offline.evaluation import Evaluation, random_holdout, stratified_folds
     from bayestream_workers.cli.views import report_lines
 
     if sum(choice is not None for choice in (test, folds, holdout)) > 1:
@@ -109,7 +109,9 @@ def evaluate(
         config, Options(label, label_from_folder, False, format_, encoding, decimal, split_columns(columns)), skips
     )
     with ExitStack() as stack:
-        observer = Observer(stack.enter_context(_open_output(predictions)) if predictions else None, show_errors)
+        observer = PredictionKeeper(
+            stack.enter_context(_open_output(predictions)) if predictions else None, show_errors
+        )
         advance = stack.enter_context(progress(f"Evaluating {config.name}"))
         evaluation = Evaluation(config, observer if predictions or show_errors else None, advance)
         messages = reader.read(paths)

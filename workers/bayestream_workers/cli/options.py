@@ -13,40 +13,42 @@ import typer
 from bayestream.errors import ConfigError
 
 if TYPE_CHECKING:
-    from bayestream.deployment import Deployment
+    from bayestream.service.deployment import Deployment
 
 
 def _complete_model(incomplete: str) -> list[str]:
-    from bayestream.config_file import shipped_configs
+    from bayestream.files.configs import shipped_configs
 
     return [name for name in [*shipped_configs(), *map(str, Path().glob("*.toml"))] if name.startswith(incomplete)]
 
 
 MODEL_HELP = "A TOML file, or the name of a shipped model."
-Model = Annotated[str, typer.Argument(help=MODEL_HELP, autocompletion=_complete_model)]
-Models = Annotated[list[str], typer.Argument(help=MODEL_HELP, autocompletion=_complete_model)]
-Paths = Annotated[list[Path], typer.Argument(help="Files, folders or archives. - is standard input.")]
-Kafka = Annotated[str | None, typer.Option(help="HOST:PORT. Default: $BAYESTREAM_KAFKA, else localhost:9092.")]
-Redis = Annotated[str | None, typer.Option(help="Its URL. Default: $BAYESTREAM_REDIS, else redis://localhost:6379.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-Label = Annotated[str | None, typer.Option(help="Give every record this label.")]
-LabelFromFolder = Annotated[bool, typer.Option("--label-from-folder", help="Label each file by its folder.")]
-Format = Annotated[
+ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP, autocompletion=_complete_model)]
+ModelsArgument = Annotated[list[str], typer.Argument(help=MODEL_HELP, autocompletion=_complete_model)]
+PathsArgument = Annotated[list[Path], typer.Argument(help="Files, folders or archives. - is standard input.")]
+KafkaOption = Annotated[str | None, typer.Option(help="HOST:PORT. Default: $BAYESTREAM_KAFKA, else localhost:9092.")]
+RedisOption = Annotated[
+    str | None, typer.Option(help="Its URL. Default: $BAYESTREAM_REDIS, else redis://localhost:6379.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+LabelOption = Annotated[str | None, typer.Option(help="Give every record this label.")]
+LabelFromFolderOption = Annotated[bool, typer.Option("--label-from-folder", help="Label each file by its folder.")]
+FormatOption = Annotated[
     str | None, typer.Option("--format", help="csv, jsonl, mbox, lines and so on. Default: by file name.")
 ]
-Encoding = Annotated[str, typer.Option(help="Of text files.")]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
-Columns = Annotated[
+EncodingOption = Annotated[str, typer.Option(help="Of text files.")]
+DecimalOption = Annotated[str | None, typer.Option(help="The decimal mark, . or , if the file does not show it.")]
+ColumnsOption = Annotated[
     str, typer.Option(help="Names, with commas between, for a table with no header.", show_default=False)
 ]
 
 
 @contextmanager
 def deployed(model: str, kafka: str | None, redis: str | None) -> Iterator["Deployment"]:
-    from bayestream.config_file import load_config
-    from bayestream.deployment import Deployment
-    from bayestream.servers import Servers
+    from bayestream.config.servers import Servers
+    from bayestream.files.configs import load_config
+    from bayestream.service.deployment import Deployment
 
     with closing(Deployment(load_config(model), Servers.from_environment(kafka, redis), model)) as deployment:
         yield deployment
@@ -54,7 +56,7 @@ def deployed(model: str, kafka: str | None, redis: str | None) -> Iterator["Depl
 
 def model_name(model: str) -> str:
     """For commands that need only Redis, where a model's own name will also do."""
-    from bayestream.config_file import load_config
+    from bayestream.files.configs import load_config
 
     return load_config(model).name if Path(model).is_file() or "/" in model or model.endswith(".toml") else model
 

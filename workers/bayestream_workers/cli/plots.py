@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from bayestream.config import Config
 from bayestream.errors import ConfigError
-from bayestream.evaluation import Evaluation, batches, calibration
-from bayestream.json_columns import as_list
+from bayestream.formats.encoder import ProducerRecord
 from bayestream.models.kind import Mode
-from bayestream.outgoing import Outgoing
-from bayestream.records import Records
+from bayestream.offline.evaluation import Evaluation, batches, calibration
+from bayestream.records.answers import values_of
+from bayestream.records.batch import Records
 
 GRID = 200
 POINTS = 5000
@@ -29,9 +29,9 @@ class Plotter:
             raise ConfigError("--plot needs a classifier.")
         is_numeric = all(field.likelihood == "gaussian" or field.bins or field.cell for field in config.fields.values())
         self.axes = config.feature_columns if is_numeric and len(config.feature_columns) == 2 else None
-        self._points: list[Outgoing] = []
+        self._points: list[ProducerRecord] = []
 
-    def sample(self, messages: Iterable[Outgoing]) -> Iterator[Outgoing]:
+    def sample(self, messages: Iterable[ProducerRecord]) -> Iterator[ProducerRecord]:
         for message in messages:
             if self.axes and len(self._points) < POINTS:
                 self._points.append(message)
@@ -63,7 +63,7 @@ class Plotter:
         winners = [
             engine.kind.labels.columns.get(name, np.nan)
             for some in answers
-            for name in as_list(some.columns["prediction"])
+            for name in values_of(some.columns["prediction"])
         ]
         palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
         colours = [palette(number % palette.N) for number in range(len(names))]

@@ -8,17 +8,27 @@ from typing import Annotated
 import typer
 
 from bayestream.errors import BayestreamError, ConfigError
-from bayestream_workers.cli.options import Kafka, Model, Models, Redis, Yes, confirm, deployed, emit, model_name
+from bayestream_workers.cli.options import (
+    KafkaOption,
+    ModelArgument,
+    ModelsArgument,
+    RedisOption,
+    YesOption,
+    confirm,
+    deployed,
+    emit,
+    model_name,
+)
 from bayestream_workers.terminal import say, start_logging
 
 
-class Start(StrEnum):
+class StartChoice(StrEnum):
     earliest = "earliest"
     latest = "latest"
 
 
 def run(
-    models: Models,
+    models: ModelsArgument,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes for each model.")] = 1,
     partitions: Annotated[
         int | None,
@@ -28,14 +38,14 @@ def run(
         bool, typer.Option("--until-idle", help="Exit once all input is published and checkpointed.")
     ] = False,
     log_json: Annotated[bool, typer.Option("--log-json", envvar="BAYESTREAM_LOG_JSON", help="Log JSON lines.")] = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Run the service: score, publish and learn each record. Creates missing topics."""
-    from bayestream.config_file import load_config
-    from bayestream.servers import Servers
-    from bayestream_workers.job import jobs_for
-    from bayestream_workers.supervisor import StopSignal, supervise
+    from bayestream.config.servers import Servers
+    from bayestream.files.configs import load_config
+    from bayestream_workers.worker.job import jobs_for
+    from bayestream_workers.worker.supervisor import StopSignal, supervise
 
     stop = StopSignal()
     start_logging(as_json=log_json)
@@ -54,10 +64,10 @@ def run(
 
 
 def export(
-    model: Model,
+    model: ModelArgument,
     file: Annotated[Path, typer.Argument(help="The file to write.")],
-    kafka: Kafka = None,
-    redis: Redis = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Back the model up to a file. Workers may keep running."""
     with deployed(model, kafka, redis) as deployment:
@@ -66,12 +76,14 @@ def export(
 
 
 def import_(
-    model: Model,
+    model: ModelArgument,
     file: Annotated[Path, typer.Argument(help="A file that export wrote.", exists=True, dir_okay=False)],
-    start: Annotated[Start | None, typer.Option(help="Where to go on from. Default: the export's own offsets.")] = None,
+    start: Annotated[
+        StartChoice | None, typer.Option(help="Where to go on from. Default: the export's own offsets.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Replace the model with an export. Running workers follow."""
     with deployed(model, kafka, redis) as deployment:
@@ -80,11 +92,11 @@ def import_(
 
 
 def reset(
-    model: Model,
+    model: ModelArgument,
     relearn: Annotated[bool, typer.Option("--relearn", help="Learn again from the oldest record in Kafka.")] = False,
-    yes: Yes = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
+    yes: YesOption = False,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Empty the model. Running workers follow."""
     with deployed(model, kafka, redis) as deployment:
@@ -95,17 +107,17 @@ def reset(
 
 
 def health(
-    models: Models,
+    models: ModelsArgument,
     seconds: Annotated[int, typer.Option(min=2, help="How long a worker may go without finishing a round.")] = 30,
-    kafka: Kafka = None,
-    redis: Redis = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
 ) -> None:
     """Fail unless each model has workers on this host, and none of them is stuck."""
     import socket
 
-    from bayestream.monitor import Monitor
-    from bayestream.servers import Servers
-    from bayestream_workers.job import is_running
+    from bayestream.config.servers import Servers
+    from bayestream.service.monitor import Monitor
+    from bayestream_workers.worker.job import is_running
 
     with closing(Monitor(Servers.from_environment(kafka, redis))) as monitor:
         for name in map(model_name, models):

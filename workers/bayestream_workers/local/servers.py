@@ -15,8 +15,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bayestream import limits
+from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError
-from bayestream.servers import Servers
 from bayestream_workers.local import fetch
 
 HOST = "127.0.0.1"

@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from itertools import repeat
 
 from bayestream import limits
-from bayestream.deployment import Deployment
 from bayestream.engine import SLICE_RECORDS, Engine, Reject, encode
-from bayestream.late_labels import LateLabels
+from bayestream.models.kind import Role
+from bayestream.service.deployment import Deployment
+from bayestream.service.late_labels import LabelLearner
 from bayestream.store.model_store import Checkpoint
 from bayestream_workers.worker import recovery
 from bayestream_workers.worker.drift import DriftWatch
@@ -16,7 +17,7 @@ from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.progress import Progress
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.quarantine import Quarantine
-from bayestream_workers.worker.reader import Batch, Reader
+from bayestream_workers.worker.reader import PartitionBatch, Reader
 from bayestream_workers.worker.rereader import Rereader
 from bayestream_workers.worker.saver import Saver
 
@@ -49,12 +50,12 @@ class Assignment:
         self.reader = Reader(servers, config.group, self.cursors, bool(config.learning.half_life))
         cleanup.callback(self.reader.close)
 
-        self.engine = Engine(config)
+        partitions = frozenset(at.partition.number for at in self.cursors if at.partition.stream == "events")
+        self.engine = Engine(config, Role(saves=True, partitions=partitions, watcher=DriftWatch()))
         self.kind = kind = self.engine.kind
-        kind.saving = True
-        kind.partitions = {at.partition.number for at in self.cursors if at.partition.stream == "events"}
-        kind.scorecard.watcher = DriftWatch(kind.scorecard)
-        self.late_labels = LateLabels(self.engine, rereader.records) if config.has_ledger else None
+        self.late_labels = (
+            LabelLearner(self.engine, rereader.records, self.label_cursors) if config.has_ledger else None
+        )
         self.saver = Saver(recovery.load(deployment, kind, lambda: membership.require(self.proof)), lease)
         cleanup.callback(self.saver.close)
         self.progress = Progress(deployment, membership.topics)
@@ -63,7 +64,6 @@ class Assignment:
         self._batch_size = 1000
         self._round_seconds = self._next_save = self._next_status = 0.0
         if self.late_labels:
-            self.late_labels.partitions = set(self.label_cursors)
             for number, cursor in self.label_cursors.items():
                 self._publish_label_rejects(self.late_labels.drop_refused(number, cursor.refused))
 
@@ -109,7 +109,7 @@ class Assignment:
         self.flush()
         return self.late_labels is None or self.late_labels.is_done
 
-    def _process(self, batches: list[Batch], records: int) -> None:
+    def _process(self, batches: list[PartitionBatch], records: int) -> None:
         started = time.monotonic()
         for batch in batches:
             cursor = batch.cursor
@@ -121,7 +121,7 @@ class Assignment:
             cursor.next_offset = max(cursor.next_offset, batch.end or 0)
         self._pace(records, time.monotonic() - started)
 
-    def _process_events(self, batch: Batch) -> None:
+    def _process_events(self, batch: PartitionBatch) -> None:
         cursor, is_keyed = batch.cursor, batch.keys.count(None) < len(batch.keys)
         for stretch, mode in cursor.stretches(batch.messages.offsets):
             if not mode.learn:
@@ -144,7 +144,7 @@ class Assignment:
                 # These records lie before the model's start, so they are no part of its metrics.
                 self.kind.drain()
 
-    def _receive_labels(self, batch: Batch) -> None:
+    def _receive_labels(self, batch: PartitionBatch) -> None:
         assert self.late_labels
         cursor = batch.cursor
         for stretch, mode in cursor.stretches(batch.messages.offsets):
@@ -154,7 +154,7 @@ class Assignment:
                 self._publish_label_rejects([rejects])
             cursor.next_offset = messages.offsets[-1] + 1
 
-    def _serve_labels(self, late_labels: LateLabels) -> None:
+    def _serve_labels(self, late_labels: LabelLearner) -> None:
         self._publish_label_rejects(late_labels.learn_some())
         if late_labels.is_overdue and (moment := self.progress.events_saved_as_of()):
             self._commit()
@@ -194,7 +194,9 @@ class Assignment:
             self._next_save = now + SAVE_SECONDS
         if now >= self._next_status:
             self.progress.require_same_topics(IDLE_TOPIC_SECONDS)
-            status = encode({"partitions": sorted(self.kind.partitions), "batch_seconds": self._round_seconds}).decode()
+            status = encode(
+                {"partitions": sorted(self.kind.role.partitions), "batch_seconds": self._round_seconds}
+            ).decode()
             self._next_status = now + STATUS_SECONDS
         sealed, self._sealed = self._sealed, []
         self.saver.send(sealed, status, self.publisher.confirm)

@@ -8,9 +8,11 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from bayestream import limits
+from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, StaleError
-from bayestream.servers import Servers
 
+# How long to wait for a broker to answer.
+ANSWER_SECONDS = 10
 REFUSALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from bayestream.broker import Note
 from bayestream.models.kind import Mode
-from bayestream.store.head import Partition
+from bayestream.records.messages import Partition
+from bayestream.service.broker import Note
 from bayestream.store.model_store import Move
 
 

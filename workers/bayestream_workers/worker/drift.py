@@ -3,11 +3,7 @@
 import logging
 import time
 from collections import deque
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -22,27 +18,18 @@ LEAST_RISE = 0.05
 QUIET_BLOCKS = 200
 
 
-@cache
-def _adwin_module() -> Any:
-    """Importing the rest of river.drift would cost each worker 50 MB and half a second."""
-    package = find_spec("river.drift")
-    spec = package and PathFinder.find_spec("river.drift.adwin", package.submodule_search_locations)
-    assert spec and spec.loader
-    spec.loader.exec_module(module := module_from_spec(spec))
-    return module
-
-
 class DriftWatch:
     """Watches 1 - P(true class): unlike the log loss it is bounded, as ADWIN needs."""
 
-    def __init__(self, scorecard: Scorecard) -> None:
-        self.scorecard = scorecard
-        self.detector = _adwin_module().ADWIN(clock=4)
+    def __init__(self) -> None:
+        from river.drift import ADWIN
+
+        self.detector = ADWIN(clock=4)
         self._rest = np.empty(0)
         self._latest = deque[float](maxlen=5)
         self._quiet = 0
 
-    def __call__(self, judged: Judged) -> None:
+    def __call__(self, judged: Judged, scorecard: Scorecard) -> None:
         losses = np.concatenate([self._rest, judged.losses])
         whole = len(losses) - len(losses) % BLOCK
         self._rest = losses[whole:]
@@ -52,10 +39,10 @@ class DriftWatch:
             self._latest.append(doubt)
             self._quiet -= 1
             if self.detector.drift_detected and self._quiet < 0 and fmean(self._latest) > before + LEAST_RISE:
-                self._alarm(before, fmean(self._latest))
+                self._alarm(scorecard, before, fmean(self._latest))
 
-    def _alarm(self, before: float, now: float) -> None:
+    def _alarm(self, scorecard: Scorecard, before: float, now: float) -> None:
         log.warning("drift: the true class's mean probability fell from %.2f to %.2f", 1 - before, 1 - now)
         self._quiet = QUIET_BLOCKS
-        self.scorecard.metrics.add("drift_alarms", 1)
-        self.scorecard.recent.set("drift_at", time.time())
+        scorecard.metrics.add("drift_alarms", 1)
+        scorecard.recent.set("drift_at", time.time())

@@ -8,14 +8,12 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from bayestream.deployment import Deployment
 from bayestream.engine import load_kernels
 from bayestream.errors import StaleError, UnavailableError
-from bayestream.jit import compiling_in_turn
-from bayestream.store.head import describe_config
-from bayestream_workers.job import Job
+from bayestream.service.deployment import Deployment
 from bayestream_workers.worker.assignment import Assignment
 from bayestream_workers.worker.clients import client_failures
+from bayestream_workers.worker.job import Job
 from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.quarantine import Quarantine
@@ -115,8 +113,7 @@ class Worker:
 
     def _warm_up(self) -> None:
         """Loads or compiles the kernels now, when no transaction is open and no partition is waiting."""
-        with compiling_in_turn(describe_config(self.job.config)["fingerprint"]):
-            load_kernels(self.job.config)
+        load_kernels(self.job.config)
         # The loop makes many short-lived objects and no cycles.
         gc.freeze()
         gc.set_threshold(200_000)

@@ -5,15 +5,13 @@ from typing import Any
 
 from confluent_kafka import Consumer, TopicPartition
 
-from bayestream.broker import Committed
-from bayestream.deployment import Topics
+from bayestream.config.servers import Servers
 from bayestream.errors import StaleError
-from bayestream.servers import Servers
-from bayestream.store.head import Partition
+from bayestream.records.messages import Partition
+from bayestream.service.broker import Committed
+from bayestream.service.deployment import Topics
 from bayestream_workers.worker.clients import REFUSALS, failure, new_consumer
 
-# The least that a broker allows by default. A dead worker's partitions stand still for this long.
-SESSION_MS = 6000
 # The longest that a rebalance waits for a member.
 POLL_INTERVAL_MS = 45_000
 COMMITTED_SECONDS = 20
@@ -30,8 +28,8 @@ class Membership:
         # Names the generation in which the partitions were given. The coordinator refuses it in any other.
         self.proof: Any = None
         settings = {
-            "session.timeout.ms": SESSION_MS,
-            "heartbeat.interval.ms": 500,
+            "session.timeout.ms": int(1000 * servers.kafka_session_seconds),
+            "heartbeat.interval.ms": min(500, int(200 * servers.kafka_session_seconds)),
             "max.poll.interval.ms": POLL_INTERVAL_MS,
         }
         self.consumer = new_consumer(servers, group, settings)

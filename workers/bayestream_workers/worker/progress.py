@@ -2,10 +2,10 @@
 
 import time
 
-from bayestream.broker import Span
-from bayestream.deployment import Deployment, Topics
 from bayestream.errors import StaleError
-from bayestream.store.head import Partition
+from bayestream.records.messages import Partition
+from bayestream.service.broker import Span
+from bayestream.service.deployment import Deployment, Topics
 
 ASK_SECONDS = 0.2
 

@@ -11,14 +11,12 @@ from confluent_kafka import KafkaError, Message, Producer, TopicPartition
 
 from bayestream import limits
 from bayestream.config import Config
+from bayestream.config.servers import Servers
 from bayestream.engine import Reject, encode
 from bayestream.errors import StaleError
-from bayestream.servers import Servers
-from bayestream_workers.worker.clients import client_settings
+from bayestream_workers.worker.clients import ANSWER_SECONDS, client_settings
 from bayestream_workers.worker.cursor import Cursor
 
-# A worker that dies and is not restarted holds up read_committed readers for this long.
-TRANSACTION_SECONDS = 10
 # All rejects go to one partition, so that one offset says how far they have been checkpointed.
 REJECTS_PARTITION = 0
 
@@ -27,6 +25,7 @@ class Publisher:
     def __init__(self, config: Config, servers: Servers, transactional_id: str) -> None:
         """Also settles the transaction, if any, that an earlier publisher with this id left open."""
         self.config = config
+        self.timeout = servers.kafka_transaction_seconds
         self.is_open = False
         self._thread = ThreadPoolExecutor(1, "commit")
         # Waits for the last commit, and raises if it failed. Any thread may call it.
@@ -36,7 +35,7 @@ class Publisher:
             {
                 **client_settings(servers),
                 "transactional.id": transactional_id,
-                "transaction.timeout.ms": TRANSACTION_SECONDS * 1000,
+                "transaction.timeout.ms": int(1000 * self.timeout),
                 # The broker refuses a transaction while it marks the last one. The default would wait 100 ms.
                 "retry.backoff.ms": 1,
                 "partitioner": "murmur2_random",
@@ -47,7 +46,7 @@ class Publisher:
                 "queue.buffering.max.messages": 0,
             }
         )
-        self.producer.init_transactions(2 * TRANSACTION_SECONDS)
+        self.producer.init_transactions(2 * ANSWER_SECONDS)
 
     def predict(self, predictions: Iterable[bytes], keys: Iterable[bytes | None]) -> None:
         self._begin()
@@ -73,14 +72,14 @@ class Publisher:
         if not due:
             return
         self._begin()
-        if self._rejected_from and self.producer.flush(TRANSACTION_SECONDS):
+        if self._rejected_from and self.producer.flush(self.timeout):
             raise StaleError("Kafka did not take the rejects in time")
         offsets = [max(cursor.next_offset, cursor.published) for cursor in due]
         places = [
             TopicPartition(cursor.topic, cursor.partition.number, offset, encode(cursor.note).decode())
             for cursor, offset in zip(due, offsets, strict=True)
         ]
-        self.confirm = partial(_await, self._thread.submit(self._finish, places, proof))
+        self.confirm = partial(_await, self._thread.submit(self._finish, places, proof), self.timeout)
         self._rejected_from.clear()
         for cursor, offset in zip(due, offsets, strict=True):
             cursor.published = offset
@@ -97,8 +96,8 @@ class Publisher:
             self.producer.begin_transaction()
 
     def _finish(self, places: list[TopicPartition], proof: Any) -> None:
-        self.producer.send_offsets_to_transaction(places, proof, TRANSACTION_SECONDS)
-        self.producer.commit_transaction(TRANSACTION_SECONDS)
+        self.producer.send_offsets_to_transaction(places, proof, self.timeout)
+        self.producer.commit_transaction(self.timeout)
         self.is_open = False
 
     def _purge(self) -> None:
@@ -106,10 +105,10 @@ class Publisher:
         self.producer.poll(0)
 
 
-def _await(commit: Future[None]) -> None:
+def _await(commit: Future[None], seconds: float) -> None:
     """librdkafka can wait for the group's coordinator for ever, whatever timeout it is given."""
     try:
-        commit.result(TRANSACTION_SECONDS)
+        commit.result(seconds)
     except TimeoutError:
         raise StaleError("Kafka did not commit in time") from None
 

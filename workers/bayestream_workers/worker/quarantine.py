@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from bayestream import limits
 from bayestream.engine import Outcome
 from bayestream.errors import BayestreamError, StaleError
-from bayestream.store.head import Partition
+from bayestream.records.messages import Partition
 
 
 class Quarantine:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 
-from bayestream.formats import Messages
-from bayestream.servers import Servers
+from bayestream.config.servers import Servers
+from bayestream.records.messages import Messages
 from bayestream_workers.worker.clients import failure, new_consumer
 from bayestream_workers.worker.cursor import Cursor
 
 QUEUE_KILOBYTES = 24_000
 
 
-class Batch(NamedTuple):
+class PartitionBatch(NamedTuple):
     cursor: Cursor
     messages: Messages
     keys: list[bytes | None]
@@ -42,7 +42,7 @@ class Reader:
         self._labels_paused = False
         self._is_spread = len({number for _, number in self.cursors}) > 1
 
-    def read(self, most: int, patience: float) -> list[Batch]:
+    def read(self, most: int, patience: float) -> list[PartitionBatch]:
         """Waits for one message only, and then takes what else is there."""
         first = self.consumer.poll(patience)
         if first is None:
@@ -61,7 +61,7 @@ class Reader:
             (self.consumer.pause if hold else self.consumer.resume)(labels)
             self._labels_paused = hold
 
-    def _batch(self, cursor: Cursor, fetched: list[Message]) -> Batch:
+    def _batch(self, cursor: Cursor, fetched: list[Message]) -> PartitionBatch:
         errors = list(filter(None, map(Message.error, fetched)))
         for error in errors:
             if error.code() != KafkaError._PARTITION_EOF:
@@ -70,7 +70,7 @@ class Reader:
         own = [message for message in fetched if message.error() is None] if errors else fetched
         partition = cursor.partition
         messages = as_messages(own, partition.number, self.with_timestamps or partition.stream == "labels")
-        return Batch(cursor, messages, list[Any](map(Message.key, own)), end)
+        return PartitionBatch(cursor, messages, list[Any](map(Message.key, own)), end)
 
     def close(self) -> None:
         self.consumer.close()

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from bayestream.broker import Committed, Note, Span
-from bayestream.deployment import Deployment
 from bayestream.errors import BayestreamError
 from bayestream.models.kind import Kind
-from bayestream.store.head import Head, Partition, describe_config
+from bayestream.records.messages import Partition
+from bayestream.service.broker import Committed, Note, Span
+from bayestream.service.deployment import Deployment
+from bayestream.store.feed import FeedReader
+from bayestream.store.head import Head, describe_config
 from bayestream.store.model_store import Lease, Move
-from bayestream.store.replica import Replica
 from bayestream_workers.worker.cursor import Cursor
 from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.publisher import Publisher
@@ -68,14 +69,14 @@ def claim(
     return Claim(cursors, lease, proof)
 
 
-def load(deployment: Deployment, kind: Kind, keep_alive: Callable[[], None]) -> Replica:
-    replica, next_poll = Replica(deployment.store, deployment.store.existing_head()), 0.0
-    for change in replica.load(kind.find_table):
+def load(deployment: Deployment, kind: Kind, keep_alive: Callable[[], None]) -> FeedReader:
+    feed, next_poll = FeedReader(deployment.store, deployment.store.existing_head()), 0.0
+    for change in feed.load(kind.find_table):
         kind.merge(change)
         if time.monotonic() > next_poll:
             keep_alive()
             next_poll = time.monotonic() + POLL_SECONDS
-    return replica
+    return feed
 
 
 def _cursor(

@@ -8,13 +8,13 @@ import msgspec
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from bayestream.config import Config
+from bayestream.config.servers import Servers
 from bayestream.engine import Reject
 from bayestream.errors import StaleError
-from bayestream.formats import Messages
-from bayestream.servers import Servers
-from bayestream_workers.worker.clients import failure, new_consumer
+from bayestream.records.messages import Messages
+from bayestream_workers.worker.clients import ANSWER_SECONDS, failure, new_consumer
 from bayestream_workers.worker.cursor import Cursor
-from bayestream_workers.worker.publisher import REJECTS_PARTITION, TRANSACTION_SECONDS
+from bayestream_workers.worker.publisher import REJECTS_PARTITION
 from bayestream_workers.worker.reader import as_messages
 
 # Reading on is quicker than seeking over less than this.
@@ -52,7 +52,7 @@ class Rereader:
     def rejects(self, cursor: Cursor) -> dict[int, str]:
         """Offset -> reason, for the partition's rejects that were published after its last checkpoint."""
         refused, offset = {}, cursor.mark
-        deadline = time.monotonic() + 3 * TRANSACTION_SECONDS
+        deadline = time.monotonic() + 3 * ANSWER_SECONDS
         while offset < cursor.note.rejects_end:
             fetched, offset = self._fetch_from(self.config.rejected_topic, REJECTS_PARTITION, offset)
             for message in fetched:
@@ -108,7 +108,7 @@ class Rereader:
                 return self._fetched[start:], self._next_offset
 
     def _fetch(self) -> bool:
-        first = self.consumer.poll(TRANSACTION_SECONDS)
+        first = self.consumer.poll(ANSWER_SECONDS)
         if first is None:
             raise StaleError("Kafka did not answer in time")
         fetched = [first, *self.consumer.consume(2000, 0)]
@@ -127,4 +127,4 @@ class Rereader:
 
     def _high_watermark(self) -> int:
         place = TopicPartition(self.config.rejected_topic, REJECTS_PARTITION)
-        return int(self.consumer.get_watermark_offsets(place, TRANSACTION_SECONDS)[1])
+        return int(self.consumer.get_watermark_offsets(place, ANSWER_SECONDS)[1])

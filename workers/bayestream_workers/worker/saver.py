@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from bayestream.changes import Change
+from bayestream.store.feed import FeedReader
 from bayestream.store.model_store import Checkpoint, Lease
-from bayestream.store.replica import Replica
+from bayestream.tables.changes import Change
 
 
 class Saver:
     """One exchange is in flight at most. A failure shows when it is collected, and nothing is sent after it."""
 
-    def __init__(self, replica: Replica, lease: Lease) -> None:
-        self.replica = replica
+    def __init__(self, feed: FeedReader, lease: Lease) -> None:
+        self.feed = feed
         self.lease = lease
         self._thread = ThreadPoolExecutor(1, "saver")
         self._exchange: Future[list[Change]] | None = None
@@ -37,6 +37,6 @@ class Saver:
     ) -> list[Change]:
         confirm()
         for checkpoint in checkpoints:
-            end, stamp_before = self.replica.store.save(self.lease, checkpoint, status)
-            self.replica.pass_own(end, stamp_before)
-        return self.replica.follow(end, self.lease.worker)
+            end, stamp_before = self.feed.store.save(self.lease, checkpoint, status)
+            self.feed.pass_own(end, stamp_before)
+        return self.feed.follow(end, self.lease.worker)

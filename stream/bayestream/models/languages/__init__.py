@@ -1,1 +1,1 @@
-"""The kinds that read language. Each has a module named as in the config, with its class as `KIND`."""
+"""The kinds that read language, a folder each, and what they share."""

@@ -8,20 +8,21 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayestream.errors import RecordError
-from bayestream.jit import Array
-from bayestream.json_columns import Column
+from bayestream.errors import RecordError, describe
+from bayestream.kernels.jit import Array
+from bayestream.kernels.tokens import bounds_of
+from bayestream.models.bounds import run_end
 from bayestream.models.kind import Answers, Kind, Mode
-from bayestream.records import Records
-from bayestream.values import describe
+from bayestream.records.answers import Column
+from bayestream.records.batch import Records
 
-Batch = TypeVar("Batch")
+KindInput = TypeVar("KindInput")
 # Room is made for the most that a run could count, so short runs keep the tables small.
 RUN_CELLS = 20_000
 MARKS = np.dtype([("scored", "f8"), ("errors", "f8"), ("loss", "f8"), ("proposed", "f8")])
 
 
-class Plan(NamedTuple):
+class WalkPlan(NamedTuple):
     """What to do with each record of a batch."""
 
     is_predicted: Array
@@ -30,23 +31,23 @@ class Plan(NamedTuple):
     marks: Array
 
 
-class LanguageKind(Kind, Generic[Batch]):
+class LanguageKind(Kind, Generic[KindInput]):
     @abstractmethod
-    def read(self, records: Records, mode: Mode) -> tuple[Batch, Array]:
+    def read(self, records: Records, mode: Mode) -> tuple[KindInput, Array]:
         """Rejects the records that it cannot read.
 
         Also returns the most cells that each record could add to any one table, which is 0 if it has no label.
         """
 
     @abstractmethod
-    def walk(self, batch: Batch, plan: Plan, start: int, stop: int, cells: int) -> None:
+    def walk(self, batch: KindInput, plan: WalkPlan, start: int, stop: int, cells: int) -> None:
         """Makes room for `cells` in each table, then predicts and learns these records in order."""
 
     @abstractmethod
-    def columns(self, batch: Batch, start: int, stop: int) -> dict[str, Column]:
+    def columns(self, batch: KindInput, start: int, stop: int) -> dict[str, Column]:
         """The prediction, posterior and label of these records."""
 
-    def settle(self, batch: Batch, plan: Plan, start: int, stop: int) -> None:
+    def settle(self, batch: KindInput, plan: WalkPlan, start: int, stop: int) -> None:
         """Adds these records to the tables that are not count tables."""
 
     def score_and_learn(self, records: Records, mode: Mode) -> Iterator[Answers]:
@@ -54,11 +55,12 @@ class LanguageKind(Kind, Generic[Batch]):
         accepted = records.accepted()
         is_labelled = accepted & (cells > 0)
         is_predicted = accepted & ~records.learn_only & (is_labelled | mode.answer)
-        plan = Plan(is_predicted, is_labelled & mode.learn, np.zeros(records.size, MARKS))
+        plan = WalkPlan(is_predicted, is_labelled & mode.learn, np.zeros(records.size, MARKS))
         bounds = bounds_of(cells * plan.is_learned)
         start = 0
         while start < records.size:
-            stop = max(start + 1, int(np.searchsorted(bounds, bounds[start] + self._reach(), "right")) - 1)
+            room = min([RUN_CELLS, *(table.room for table in self.count_tables if self.role.leads)])
+            stop = run_end(bounds, start, records.size, room)
             self.walk(batch, plan, start, stop, int(bounds[stop] - bounds[start]))
             for first, last in self.pieces(start, stop):
                 self.settle(batch, plan, first, last)
@@ -69,16 +71,6 @@ class LanguageKind(Kind, Generic[Batch]):
             if mode.learn:
                 yield from (Answers(stop, stop) for _ in self.tidy())
             start = stop
-
-    def _reach(self) -> int:
-        """A run ends before a table might pass its bound, so that pruning comes at the same record in any batch."""
-        return min([RUN_CELLS, *(table.max_cells - table.cells for table in self.count_tables if self.leads)])
-
-
-def bounds_of(sizes: Array | list[int]) -> Array:
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    bounds[1:] = np.cumsum(sizes)
-    return bounds
 
 
 def by_record(flat: list[Any], bounds: Array) -> list[list[Any]]:

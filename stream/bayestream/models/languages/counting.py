@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream.features.tokens import no_values
-from bayestream.jit import Array, kernel, kernel_view
-from bayestream.models.counts import CountTable
-from bayestream.models.scoped import scoped_hash
-from bayestream.models.sparse import Sparse, intern, intern_unnamed, journal, update
-from bayestream.models.tables import Labels
+from bayestream.kernels.jit import Array, kernel, kernel_view
+from bayestream.kernels.tokens import no_values
+from bayestream.tables.counts import CountTable
+from bayestream.tables.labels import Labels
+from bayestream.tables.scoped import scoped_hash
+from bayestream.tables.sparse import Sparse, find_known, intern, intern_unnamed, journal, update
 
 NOTHING = no_values(0)
 
@@ -18,11 +18,22 @@ class Search(NamedTuple):
     """Hashes to look up together by `find_all`, which is much quicker than one by one, and where their cells are."""
 
     keys: Array
+    known: Array
     spans: Array
 
     @classmethod
     def of_length(cls, keys: int) -> "Search":
-        return cls(np.empty(keys, [("hash", "u8")]), np.empty((keys, 2), np.int32))
+        return cls(np.empty(keys, [("hash", "u8")]), np.empty((keys, 3), np.int32), np.empty((keys, 2), np.int32))
+
+
+@kernel
+def find_all(table: Sparse, search: Search, keys: int) -> None:
+    """Looks the first `keys` hashes up. `found_cells` then gives each one's cells."""
+    for key in range(keys):
+        search.spans[key, 0] = search.spans[key, 1] = 0
+    for number in range(find_known(table, search.keys[:keys], search.known)):
+        at = np.uint32(search.known[number, 0])
+        search.spans[at, 0], search.spans[at, 1] = search.known[number, 1], search.known[number, 2]
 
 
 @kernel_view

@@ -1,0 +1,109 @@
+"""Reads JSON objects, of which only the configured columns are built."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bayestream import limits
+from bayestream.config import Config
+from bayestream.errors import RecordError
+from bayestream.formats.json.lenient import decode_object
+from bayestream.kernels.jit import Array, kernel
+from bayestream.records.batch import Records
+from bayestream.records.columns import WHOLE_RECORD, Absent, look_up
+
+
+class JsonReader:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        keys = dict.fromkeys([*config.columns, *(column.partition(".")[0] for column in config.columns)])
+        self.slots = {key: f"slot{number}" for number, key in enumerate(keys)}
+        # msgspec cannot name a struct's field with these characters.
+        is_plain = all(key.isprintable() and not {*'"\\'} & {*key} and key != WHOLE_RECORD for key in keys)
+        self.shape: Any = dict
+        if is_plain:
+            slots = [(slot, Any, None) for slot in self.slots.values()]
+            rename = {slot: key for key, slot in self.slots.items()}
+            self.shape = msgspec.defstruct("Row", slots, rename=rename, gc=False)
+        self.decode = msgspec.json.Decoder(self.shape).decode
+
+    def read(self, values: list[bytes], records: Records) -> None:
+        ends = np.fromiter(map(len, values), np.int64, len(values)).cumsum()
+        too_deep = np.zeros(len(values), bool)
+        if _mark_too_deep(np.frombuffer(b"".join(values), np.uint8), ends, too_deep):
+            for index in np.flatnonzero(too_deep).tolist():
+                records.reject(index, f"too deep: JSON may nest {limits.JSON_DEPTH} levels")
+                values[index] = b"{}"
+        try:
+            self._fill(map(self.decode, values), records)
+        except ValueError:
+            self._fill((self._decode_or_reject(value, index, records) for index, value in enumerate(values)), records)
+        if self.shape is not dict:
+            self._reject_strangers(values, records)
+
+    def _fill(self, rows: Iterator[Any], records: Records) -> None:
+        if self.shape is dict:
+            whole = Records.from_objects(self.config, list(rows))
+            records.columns, records.problems = whole.columns, whole.problems | records.problems
+        else:
+            flat = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
+            by_key = {key: flat[number :: len(self.slots)] for number, key in enumerate(self.slots)}
+            records.columns = {column: _column(by_key, column) for column in self.config.columns}
+
+    def _reject_strangers(self, values: list[bytes], records: Records) -> None:
+        """A struct does not tell null from absent, so a record with nothing but nulls is read again."""
+        wanted = [records.columns[column] for column in self.config.feature_columns]
+        for index, row in enumerate(() if any(map(all, wanted)) else zip(*wanted, strict=True)):
+            if row.count(None) == len(row) and index not in records.problems:
+                for reason in Records.from_objects(self.config, [decode_object(values[index])]).problems.values():
+                    records.reject(index, reason)
+
+    def _decode_or_reject(self, value: bytes, index: int, records: Records) -> Any:
+        try:
+            return self.decode(value)
+        except ValueError:
+            pass
+        try:
+            return msgspec.convert(decode_object(value), self.shape)
+        except RecordError as error:
+            records.reject(index, str(error))
+            return self.shape()
+
+
+def _column(by_key: dict[str, list[Any]], column: str) -> list[Any]:
+    head, dot, rest = column.partition(".")
+    if not dot:
+        return by_key[column]
+    nested = (look_up(parent, rest) for parent in by_key[head])
+    return [
+        flat if flat is not None or own is Absent else own for flat, own in zip(by_key[column], nested, strict=True)
+    ]
+
+
+@kernel
+def _mark_too_deep(data: Array, ends: Array, too_deep: Array) -> bool:
+    start, any_too_deep = 0, False
+    for index, end in enumerate(ends):
+        value, start = data[start:end], end
+        brackets = 0
+        for position in range(len(value)):
+            # "[" and "{" differ only in this bit.
+            brackets += (value[position] | 32) == ord("{")
+        if brackets <= limits.JSON_DEPTH:
+            continue
+        depth, in_string, escaped = 0, False, False
+        for byte in value:
+            if in_string:
+                in_string = escaped or byte != ord('"')
+                escaped = not escaped and byte == ord("\\")
+            elif byte == ord('"'):
+                in_string = True
+            else:
+                depth += int((byte | 32) == ord("{")) - int((byte | 32) == ord("}"))
+                if depth > limits.JSON_DEPTH:
+                    too_deep[index] = any_too_deep = True
+                    break
+    return any_too_deep

@@ -1,0 +1,1 @@
+"""How kernels are declared and cached, and the few that every layer above needs."""

@@ -1,0 +1,1 @@
+"""Naive Bayes over any mix of fields."""

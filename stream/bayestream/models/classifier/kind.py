@@ -1,0 +1,170 @@
+"""The classifier's walk through a batch."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from bayestream.config import Config
+from bayestream.kernels.jit import Array
+from bayestream.models.classifier.explanations import Explanations
+from bayestream.models.classifier.fields import BatchFeatures, Fields, Scored
+from bayestream.models.classifier.forgetting import Forgetting
+from bayestream.models.classifier.supervision import Supervision
+from bayestream.models.classifier.weights import Combined, Combiner
+from bayestream.models.kind import Answers, Kind, Mode, Role
+from bayestream.models.ledger.index import TOP
+from bayestream.models.ledger.pages import Ledger
+from bayestream.models.posteriors import Ranking
+from bayestream.models.running import Running
+from bayestream.records.answers import Column
+from bayestream.records.batch import Records
+from bayestream.tables.changes import Change
+from bayestream.tables.table import Table
+
+# Of [field, record, class] evidence in one run.
+EVIDENCE_CELLS = 1 << 20
+
+
+class Classifier(Kind):
+    def __init__(self, config: Config, role: Role) -> None:
+        super().__init__(config, role)
+        self.fields = Fields(config, self.labels)
+        self.combiner = Combiner(config, self.fields.names, self.labels)
+        self.keep(*self.combiner.tables, *self.fields.tables)
+        self.forgetting = Forgetting(config, self.tables.values()) if config.learning.half_life else None
+        self.ledger = Ledger(config.labels) if config.has_ledger else None
+        self.running = Running(config, self.labels) if config.input.sequence else None
+        if self.ledger:
+            self.keep(self.ledger)
+        if self.running:
+            self.keep(self.running, self.running.last_seen)
+
+    def score_and_learn(self, records: Records, mode: Mode, entries: Array | None = None) -> Iterator[Answers]:
+        """`entries` makes these late labels: see Supervision."""
+        batch = self.fields.read(records)
+        sequences = self.running.sequences(records) if self.running and entries is None else None
+        supervision = Supervision(records, mode, self.labels, self.forgetting, entries)
+        if self.ledger and mode.learn:
+            supervision.consult(self.ledger, self.fields, batch)
+        in_pieces = mode.answer and (mode.explain or self.config.output.reasons > 0)
+        start = 0
+        while start < records.size:
+            stop = self._begin_run(batch, supervision, start)
+            labels = np.where(supervision.is_learned[start:stop], supervision.truths[start:stop], -1)
+            amounts = (
+                self.forgetting.weights(supervision.times[start:stop]) if self.forgetting else np.ones(stop - start)
+            )
+            scored = self.fields.run(batch, start, labels, amounts, in_pieces, self.role.leads)
+            cells_each = supervision.ledger_cells(start, stop) + (self.running.cells_each if self.running else 0)
+            for first, last in self.pieces(start, stop, cells_each):
+                yield self._conclude(scored, supervision, slice(first, last), sequences, mode, in_pieces)
+            if self.role.saves and entries is None:
+                self.fields.report_rates(scored, supervision.accepted[start:stop], self.scorecard)
+            if mode.learn:
+                yield from (Answers(stop, stop) for _ in super().tidy())
+            start = stop
+
+    def tidy(self) -> Iterator[None]:
+        yield from super().tidy()
+        if self.ledger:
+            self.ledger.expire(self.role.partitions, self.role.saves)
+        if self.running and self.role.leads:
+            yield from self.running.sweep(self.config.limits.sequences, self.role.saves)
+
+    def stamp(self, table: Table, changes: Iterable[Change]) -> Iterable[Change]:
+        return self.forgetting.stamp(changes) if self.forgetting and table.fades else changes
+
+    def bring_to_now(self, change: Change) -> Change:
+        return self.forgetting.bring_to_now(change) if self.forgetting and change.as_of else change
+
+    def _begin_run(self, batch: BatchFeatures, supervision: Supervision, start: int) -> int:
+        """Does what only the first record of a run may need, and returns where the run must stop."""
+        if start in supervision.new_classes:
+            self.labels.column(supervision.new_classes[start])
+        ends_run = supervision.is_correction.copy()
+        ends_run[[*supervision.new_classes]] = True
+        if self.forgetting:
+            if supervision.is_learned[start]:
+                self.forgetting.advance(supervision.times[start])
+            ends_run |= supervision.is_learned & (supervision.times > self.forgetting.now)
+        if supervision.is_correction[start]:
+            self._take_back(batch, supervision, start)
+        longest = EVIDENCE_CELLS // (len(self.fields.names) * max(len(self.labels), 1))
+        ahead = ends_run[start + 1 : start + longest]
+        stop = start + 1 + (int(ahead.argmax()) if ahead.any() else len(ahead))
+        return self.fields.reach(batch, start, stop) if self.role.leads and supervision.is_learned.any() else stop
+
+    def _take_back(self, batch: BatchFeatures, supervision: Supervision, record: int) -> None:
+        assert self.ledger and supervision.plan
+        entry = self.ledger.entry_for(supervision.plan, record)
+        labels = self.labels.with_codes(np.array([entry["label"]]))
+        amounts = -(self.forgetting.weights(np.array([entry["dated"]])) if self.forgetting else np.ones(1))
+        scored = self.fields.run(batch, record, labels, amounts, False, False, int(entry["counted"]))
+        self.combiner.take_back(labels, amounts)
+        if self.role.saves:
+            self.fields.settle(scored, slice(0, 1))
+            self._settle()
+
+    def _conclude(
+        self,
+        scored: Scored,
+        supervision: Supervision,
+        part: slice,
+        sequences: list[str] | None,
+        mode: Mode,
+        in_pieces: bool,
+    ) -> Answers:
+        """From the fields' evidence for one piece of a run to its answers, metrics and ledger entries."""
+        run, output = scored.runs[0], self.config.output
+        within = slice(part.start - run.start, part.stop - run.start)
+        in_detail = in_pieces or sequences is not None
+        combined = self.combiner.combine(scored.evidence, within, run.labels[within], run.amounts[within], in_detail)
+        if self.role.saves:
+            self.fields.settle(scored, within)
+        ranking = Ranking(combined.probabilities, self.labels, output, at_least=TOP)
+        if self.role.keeps_score:
+            judged = ranking.judged(supervision.truths[part])
+            self.scorecard.judge(
+                judged.where((supervision.is_labelled & supervision.is_new & ~supervision.records.learn_only)[part])
+            )
+            if self.ledger and supervision.plan:
+                counted = self.fields.counted(scored, within)
+                supervision.enter(self.ledger, part, counted, ranking, judged.losses, self.scorecard, self.role.saves)
+
+        columns: dict[str, Column] = {}
+        if mode.answer:
+            posteriors = ranking.posteriors()
+            columns = {
+                "prediction": ranking.predictions(),
+                "posterior": posteriors,
+                "label": supervision.published(part),
+            }
+        if sequences is not None:
+            running = self._run_on(sequences[part], combined, supervision.is_new[part], mode)
+            if mode.answer:
+                columns |= {"sequence": sequences[part], "running": Ranking(running, self.labels, output).posteriors()}
+        if in_pieces:
+            explanations = Explanations(self.fields, scored, within, combined, ranking)
+            if output.reasons:
+                columns["reasons"] = explanations.reasons(output.reasons)
+            if mode.explain:
+                columns["steps"] = explanations.steps(posteriors.tolist())
+        return Answers(part.start, part.stop, columns)
+
+    def _run_on(self, sequences: list[str], combined: Combined, is_new: Array, mode: Mode) -> Array:
+        """A record's evidence is log(posterior / prior), which is zero for a class that came later."""
+        assert self.running
+        is_known = combined.probabilities >= 0
+        if not is_known.any():
+            return combined.probabilities
+        with np.errstate(invalid="ignore"):
+            after, before = (
+                scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+                for scores in (combined.scores, combined.priors)
+            )
+            evidence = np.where(is_known & is_new[:, None], after - before, 0.0)
+        moves = is_new & is_known.any(axis=1) & mode.learn
+        return np.where(is_known, self.running.advance(sequences, combined.priors, evidence, moves, True), -1.0)
+
+
+KIND = Classifier

@@ -1,0 +1,1 @@
+"""Splits text that has no spaces into words."""

@@ -1,0 +1,1 @@
+"""Tags each word of a sentence."""

@@ -1,0 +1,227 @@
+"""The ledger's entries, and the kernels that find and write them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayestream.kernels.intrinsics import prefetch
+from bayestream.kernels.jit import Array, kernel, kernel_step
+from bayestream.kernels.tokens import first_slot, mix
+from bayestream.models.posteriors import LEAST_PROBABILITY
+
+TOP = 5
+# Part of the stored format. An id of 0 means that the record had none; a label of 0, that it has none.
+ENTRY = np.dtype(
+    [
+        ("id", "<u8"),
+        ("features", "<u8"),
+        ("counted", "<u8"),
+        # The record's time on the half-life's clock, and the wall clock when it was last seen.
+        ("dated", "<f8"),
+        ("seen", "<u4"),
+        ("label", "<u4"),
+        ("loss", "<f4"),
+        # What was published: the likeliest class's code, the low bits of the next ones, and their log odds.
+        ("likeliest", "<u4"),
+        ("runners_up", "<u2", TOP - 1),
+        ("log_chances", "<f4", TOP),
+        ("flags", "u1"),
+    ]
+)
+LIVE, PUBLISHED, PREDICTED = 1, 2, 4
+# What is wanted of a record's label, beside a class's code.
+KEEP, FORGET = 0, -1
+AHEAD = 4
+
+
+class LedgerIndex(NamedTuple):
+    """Open-addressed positions in `entries`. A slot may be stale, so each hit is checked against its entry."""
+
+    entries: Array
+    # Every live entry with an id, by id and features.
+    by_record: Array
+    # The newest entry for each id.
+    by_id: Array
+    # For each page, a number that rises with its partition's offsets.
+    page_numbers: Array
+    page_size: int
+
+
+@kernel_step
+def record_key(id_: np.uint64, features: np.uint64) -> np.uint64:
+    return mix(id_) + features
+
+
+@kernel_step
+def _look_ahead(index: LedgerIndex, coming: Array, at: int) -> None:
+    """Fetches the slots of entries soon to come, and then the entries that a search would meet there."""
+    if at + 2 * AHEAD < len(coming) and coming[at].id:
+        far, near = coming[at + 2 * AHEAD], coming[at + AHEAD]
+        for slots, far_key, near_key in (
+            (index.by_record, record_key(far.id, far.features), record_key(near.id, near.features)),
+            (index.by_id, far.id, near.id),
+        ):
+            prefetch(slots, first_slot(far_key, len(slots)))
+            slot = first_slot(near_key, len(slots))
+            for step in range(3):
+                prefetch(index.entries, slots[(slot + step) & (len(slots) - 1)])
+
+
+@kernel
+def find_record(index: LedgerIndex, id_: np.uint64, features: np.uint64, other_than: int) -> int:
+    slot = first_slot(record_key(id_, features), len(index.by_record))
+    while index.by_record[slot] >= 0:
+        position = index.by_record[slot]
+        entry = index.entries[position]
+        if entry.id == id_ and entry.features == features and entry.flags & LIVE and position != other_than:
+            return int(position)
+        slot = (slot + 1) & (len(index.by_record) - 1)
+    return -1
+
+
+@kernel_step
+def _id_slot(index: LedgerIndex, id_: np.uint64) -> int:
+    slot = first_slot(id_, len(index.by_id))
+    while index.by_id[slot] >= 0 and index.entries[index.by_id[slot]].id != id_:
+        slot = (slot + 1) & (len(index.by_id) - 1)
+    return slot
+
+
+@kernel
+def find_ids(index: LedgerIndex, ids: Array, positions: Array) -> None:
+    for number, id_ in enumerate(ids):
+        position = index.by_id[_id_slot(index, id_)]
+        if position >= 0 and not index.entries[position].flags & LIVE:
+            position = find_record(index, id_, index.entries[position].features, -1)
+        positions[number] = position
+
+
+@kernel_step
+def _age_order(index: LedgerIndex, position: int) -> tuple[int, int, int]:
+    return index.entries[position].seen, index.page_numbers[position // index.page_size], position
+
+
+@kernel
+def _insert(index: LedgerIndex, position: int) -> None:
+    entry = index.entries[position]
+    slot = first_slot(record_key(entry.id, entry.features), len(index.by_record))
+    while index.by_record[slot] >= 0 and index.by_record[slot] != position:
+        if not index.entries[index.by_record[slot]].flags & LIVE:
+            break
+        slot = (slot + 1) & (len(index.by_record) - 1)
+    index.by_record[slot] = position
+    slot = _id_slot(index, entry.id)
+    other = index.by_id[slot]
+    if other < 0 or not index.entries[other].flags & LIVE or _age_order(index, position) > _age_order(index, other):
+        index.by_id[slot] = position
+
+
+@kernel
+def insert_range(index: LedgerIndex, start: int, stop: int, twins: Array) -> int:
+    """Indexes these entries. Lists in `twins`, as far as it goes, those that another live entry repeats."""
+    found = 0
+    for position in range(start, stop):
+        _look_ahead(index, index.entries, position)
+        entry = index.entries[position]
+        if entry.id and entry.flags & LIVE:
+            if found < len(twins) and find_record(index, entry.id, entry.features, position) >= 0:
+                twins[found] = position
+                found += 1
+            _insert(index, position)
+    return found
+
+
+@kernel
+def earlier_labels(
+    index: LedgerIndex, fresh: Array, given: Array, wanted: Array, slots: Array, after: Array, before: Array
+) -> None:
+    """For each record, the label that the ledger will hold for it when its turn comes, or -1 if it is new.
+
+    `given` holds positions where they are known, as for late labels. `slots` and `after` are scratch.
+    """
+    for record, entry in enumerate(fresh):
+        _look_ahead(index, fresh, record)
+        before[record] = -1
+        if not entry.flags or not (entry.id or given[record] >= 0):
+            continue
+        key = np.uint64(given[record]) if given[record] >= 0 else record_key(entry.id, entry.features)
+        slot = first_slot(key, len(slots))
+        while slots[slot] >= 0:
+            other = slots[slot]
+            if given[other] == given[record] and (fresh[other].id, fresh[other].features) == (entry.id, entry.features):
+                before[record] = after[other]
+                break
+            slot = (slot + 1) & (len(slots) - 1)
+        else:
+            position = locate(index, entry, given[record])
+            before[record] = index.entries[position].label if position >= 0 else -1
+        slots[slot] = record
+        after[record] = max(before[record] if wanted[record] == KEEP else wanted[record], 0)
+
+
+@kernel
+def locate(index: LedgerIndex, entry: Any, given: int) -> int:
+    if given >= 0 or not entry.id:
+        return given
+    return find_record(index, entry.id, entry.features, -1)
+
+
+@kernel
+def write_entries(
+    index: LedgerIndex,
+    fresh: Array,
+    given: Array,
+    wanted: Array,
+    targets: Array,
+    classes: int,
+    origins: Array,
+    old: Array,
+) -> None:
+    """Enters records in order. A repeat moves its entry to the new offset, and keeps what was published.
+
+    Leaves in `fresh` each entry as written, and in `origins` and `old` the one that it replaced.
+    """
+    for record, entry in enumerate(fresh):
+        _look_ahead(index, fresh, record)
+        origins[record] = position = locate(index, entry, given[record]) if entry.flags else -1
+        if position >= 0:
+            old[record] = index.entries[position]
+            counted, dated, seen = entry.counted, entry.dated, entry.seen
+            fresh[record] = old[record]
+            entry.seen = seen if given[record] < 0 else entry.seen
+            if wanted[record] != KEEP and max(wanted[record], 0) != entry.label:
+                entry.label, entry.counted, entry.dated = max(wanted[record], 0), counted, dated
+                entry.loss = _published_loss(entry, classes)
+            index.entries[position].flags = 0
+        if entry.flags:
+            index.entries[targets[record]] = entry
+            if entry.id:
+                _insert(index, targets[record])
+
+
+@kernel
+def _published_loss(entry: Any, classes: int) -> float:
+    """Classes outside the top few share the rest of the probability evenly."""
+    if not entry.likeliest:
+        return float(np.log(2))
+    rest, listed = 1.0, 0
+    for place in range(TOP):
+        is_label = entry.runners_up[place - 1] == entry.label & 0xFFFF if place else entry.likeliest == entry.label
+        if not np.isnan(entry.log_chances[place]):
+            if is_label:
+                return float(-max(entry.log_chances[place], np.log(LEAST_PROBABILITY)))
+            rest, listed = rest - np.exp(np.float64(entry.log_chances[place])), listed + 1
+    chance = rest / max(classes - listed, 1) if listed == TOP else 0.0
+    return float(-np.log(max(chance, LEAST_PROBABILITY)))
+
+
+@kernel
+def note_predictions(fresh: Array, codes: Array, columns: Array, log_chances: Array, predicted: Array) -> None:
+    for record, entry in enumerate(fresh):
+        entry.likeliest = codes[columns[record, 0]]
+        for place in range(TOP):
+            entry.log_chances[place] = log_chances[record, place]
+            if place:
+                entry.runners_up[place - 1] = codes[columns[record, place]] & 0xFFFF
+        if entry.flags and predicted[record] >= 0:
+            entry.flags |= PREDICTED

@@ -1,0 +1,1 @@
+"""Work on files that needs no servers."""

@@ -1,0 +1,178 @@
+"""Measures a model on files, with no servers, by the same engine that the service runs."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayestream.config import Config
+from bayestream.config.names import folded
+from bayestream.engine import SLICE_BYTES, SLICE_RECORDS, Engine, Outcome
+from bayestream.errors import ConfigError
+from bayestream.formats.decoder import Decoder
+from bayestream.formats.encoder import ProducerRecord
+from bayestream.kernels.jit import Array
+from bayestream.models.kind import Mode, Role
+from bayestream.models.metrics import f1_of
+from bayestream.models.scorecard import Judged, Scorecard
+from bayestream.records.messages import Messages
+from bayestream.tables.labels import Labels
+
+CALIBRATION_BINS = 15
+# Is shown each scored outcome, with the messages that its indexes refer to.
+Observer = Callable[[Outcome, Messages], None]
+
+
+class Evaluation:
+    def __init__(self, config: Config, observer: Observer | None, on_progress: Callable[[int], None]) -> None:
+        if config.learning.half_life and not config.input.time:
+            raise ConfigError("files have no Kafka timestamps, so a half-life needs input.time here.")
+        self.config, self.observer, self.on_progress = config, observer, on_progress
+        self.engine = self._new_engine()
+        self.sums = Counter[str]()
+        self.reasons = Counter[str]()
+        # Columns that hold across the engines of several folds.
+        self.labels = Labels()
+        self._judged: list[Judged] = []
+        self._is_scoring = False
+
+    def predict_then_learn(self, messages: Iterable[ProducerRecord]) -> None:
+        self._score(enumerate(messages), learn=True)
+
+    def hold_out(self, training: Iterable[ProducerRecord], test: Iterable[ProducerRecord]) -> None:
+        self._learn(enumerate(training))
+        self._score(enumerate(test), learn=False)
+
+    def split(self, messages: Sequence[ProducerRecord], folds: Sequence[int], tested: Iterable[int]) -> None:
+        """For each tested fold, learns the others in file order and scores that one."""
+        for fold in tested:
+            self.engine = self._new_engine()
+            self._learn((at, message) for at, message in enumerate(messages) if folds[at] != fold)
+            self._score(((at, message) for at, message in enumerate(messages) if folds[at] == fold), learn=False)
+
+    @property
+    def judged(self) -> Judged:
+        nothing = Judged(np.empty(0, int), np.empty(0, int), np.empty(0), np.empty(0))
+        return Judged(*map(np.concatenate, zip(nothing, *self._judged, strict=True)))
+
+    def report(self) -> dict[str, Any]:
+        sums, judged, scored = self.sums, self.judged, self.sums["scored"]
+        report: dict[str, Any] = {key: int(sums[key]) for key in ("records", "rejected", "scored", "errors")}
+        report |= {key: int(sums[key]) for key in ("learned", "repeats") if sums[key]}
+        report["accuracy"] = 1 - sums["errors"] / scored if scored else None
+        report["log_loss"] = sums["loss"] / scored if scored else None
+        if (f1 := f1_of(sums)) is not None:
+            report["f1"] = f1
+        if len(judged.truths):
+            if len(classes := np.unique(judged.truths)) == 2 == len(self.labels):
+                report["roc_auc"] = _roc_auc(judged, int(classes[1]))
+            bins = calibration(judged)
+            report["calibration_error"] = float(
+                sum(size * abs(said - right) for size, said, right in bins) / max(sum(size for size, _, _ in bins), 1)
+            )
+            report["confusion"] = self._confusion(judged)
+        if self.reasons:
+            report["reject_reasons"] = dict(self.reasons.most_common(5))
+        return report
+
+    def _new_engine(self) -> Engine:
+        return Engine(self.config, Role(watcher=self._watch))
+
+    def _learn(self, messages: Iterable[tuple[int, ProducerRecord]]) -> None:
+        self._is_scoring = False
+        totals = self._run(messages, Mode(answer=False), None)
+        self.sums.update(learned=int(totals.get("records", 0)), rejected=int(totals.get("rejected", 0)))
+
+    def _score(self, messages: Iterable[tuple[int, ProducerRecord]], learn: bool) -> None:
+        self._is_scoring = True
+        totals = self._run(messages, Mode(learn=learn, answer=self.observer is not None), self.observer)
+        self.sums.update(totals)
+
+    def _run(
+        self, messages: Iterable[tuple[int, ProducerRecord]], mode: Mode, observer: Observer | None
+    ) -> dict[str, Any]:
+        metrics = self.engine.kind.scorecard.metrics
+        metrics.totals = {}
+        for batch in batches(messages):
+            for outcome in self.engine.process(batch, mode):
+                self.reasons.update(reject.reason for reject in outcome.rejects.values() if len(self.reasons) < 1000)
+                if observer:
+                    observer(outcome, batch)
+            self.on_progress(len(batch.values))
+        return metrics.totals
+
+    def _watch(self, judged: Judged, scorecard: Scorecard) -> None:
+        if not self._is_scoring:
+            return
+        columns = np.array([*map(self.labels.column, scorecard.labels.names), -1], np.int16)
+        self._judged.append(judged._replace(truths=columns[judged.truths], predicted=columns[judged.predicted]))
+
+    def _confusion(self, judged: Judged) -> dict[str, dict[str, int]]:
+        """True label -> predicted label -> records. A missing one is spelled as the empty string."""
+        names, confusion = [*self.labels.names, ""], dict[str, dict[str, int]]()
+        pairs, counts = np.unique((judged.truths + 1) << 16 | (judged.predicted + 1), return_counts=True)
+        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+            confusion.setdefault(names[(pair >> 16) - 1], {})[names[(pair & 0xFFFF) - 1]] = count
+        return confusion
+
+
+def batches(numbered: Iterable[tuple[int, ProducerRecord]]) -> Iterator[Messages]:
+    offsets: list[int] = []
+    batch, size = Messages([], [], offsets), 0
+    for offset, message in numbered:
+        batch.values.append(message.value)
+        batch.headers.append(message.headers)
+        offsets.append(offset)
+        size += len(message.value)
+        if len(offsets) >= SLICE_RECORDS or size >= 4 * SLICE_BYTES:
+            yield batch
+            offsets = []
+            batch, size = Messages([], [], offsets), 0
+    if offsets:
+        yield batch
+
+
+def stratified_folds(config: Config, messages: Sequence[ProducerRecord], count: int, seed: int | None) -> list[int]:
+    """Cuts each class into equal stretches: in file order, or shuffled if there is a seed."""
+    if count > len(messages):
+        raise ConfigError(f"{count} folds need at least {count} records.")
+    decode, members = Decoder(config), dict[str, list[int]]()
+    for batch in batches(enumerate(messages)):
+        records = decode(batch)
+        labels = records.labels() if config.kind == "classifier" else [""] * records.size
+        for offset, label in zip(batch.offsets, labels, strict=True):
+            members.setdefault(folded(label), []).append(offset)
+    folds, shuffler = [0] * len(messages), random.Random(seed)
+    for offsets in members.values():
+        if seed is not None:
+            shuffler.shuffle(offsets)
+        for rank, offset in enumerate(offsets):
+            folds[offset] = rank * count // len(offsets)
+    return folds
+
+
+def random_holdout(size: int, fraction: float, seed: int | None) -> list[int]:
+    """Fold 1 is held out."""
+    held = set(random.Random(seed or 0).sample(range(size), round(size * fraction)))
+    return [int(offset in held) for offset in range(size)]
+
+
+def calibration(judged: Judged) -> list[tuple[int, float, float]]:
+    """Size, mean top probability and accuracy, for bins of equal size."""
+    made = np.flatnonzero(judged.predicted >= 0)
+    bins = np.array_split(made[np.argsort(judged.confidence[made], kind="stable")], CALIBRATION_BINS)
+    is_right = judged.truths == judged.predicted
+    return [(len(own), float(judged.confidence[own].mean()), float(is_right[own].mean())) for own in bins if len(own)]
+
+
+def _roc_auc(judged: Judged, positive: int) -> float:
+    """The chance that a positive record outscores a negative one, with ties as a half."""
+    is_positive: Array = judged.truths == positive
+    with np.errstate(divide="ignore"):
+        log_odds = -judged.losses - np.log(-np.expm1(-judged.losses) + 0.0)
+    scores = np.where(is_positive, log_odds, -log_odds).round(12)
+    negatives, positives = np.sort(scores[~is_positive]), scores[is_positive]
+    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
+    return float(beaten.sum() / 2 / len(positives) / len(negatives))

@@ -1,0 +1,1 @@
+"""A batch's messages, columns and values."""

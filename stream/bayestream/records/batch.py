@@ -1,0 +1,129 @@
+"""A batch of records, held as columns."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from bayestream.config import Config, column_names
+from bayestream.config.names import folded, name_of
+from bayestream.errors import RecordError, describe
+from bayestream.kernels.jit import Array
+from bayestream.kernels.tokens import Tokens, whole_values
+from bayestream.records import quick
+from bayestream.records.columns import Absent, join_ids, pick
+from bayestream.records.moments import moment_of
+from bayestream.records.numbers import number_of
+
+Value = TypeVar("Value")
+SECOND, EPOCH = timedelta(seconds=1), datetime(1970, 1, 1)
+
+
+class Records:
+    """Each reader tries the whole column at once, and goes value by value only if that fails.
+
+    A value that cannot be read rejects its record and counts as missing.
+    """
+
+    def __init__(self, config: Config, size: int, columns: dict[str, list[Any]]) -> None:
+        self.config = config
+        self.size = size
+        self.columns = columns
+        self.problems: dict[int, str] = {}
+        self.learn_only = np.zeros(size, bool)
+        self.partition = 0
+        self.offsets: Sequence[int] = range(size)
+        # Kafka's, in seconds, where the model needs them.
+        self.timestamps: Sequence[float] = ()
+        self._readings: dict[Hashable, Any] = {}
+
+    @classmethod
+    def from_objects(cls, config: Config, objects: Sequence[Mapping[Any, Any]]) -> Self:
+        """Rejects each that has none of the configured columns."""
+        named = dict.fromkeys(config.columns)
+        found = {column: [pick(record, column, named) for record in objects] for column in named}
+        columns = {name: [None if value is Absent else value for value in values] for name, values in found.items()}
+        records, wanted = cls(config, len(objects), columns), config.feature_columns
+        for index, first in enumerate(found[wanted[0]]):
+            if first is Absent and all(found[name][index] is Absent for name in wanted):
+                records.reject(index, f"none of the configured columns is present: {', '.join(wanted[:20])}")
+        return records
+
+    def reject(self, index: int, reason: str) -> None:
+        self.problems.setdefault(index, reason)
+
+    def each(self, column: str, read: Callable[[Any], Value]) -> list[Value]:
+        results = []
+        for index, value in enumerate(self.columns[column]):
+            try:
+                results.append(read(value))
+            except RecordError as error:
+                self.reject(index, f"column {column}: {error}")
+                results.append(read(None))
+        return results
+
+    def once(self, key: Hashable, read: Callable[[], Value]) -> Value:
+        """Fields that read a column in the same way share the work."""
+        if key not in self._readings:
+            self._readings[key] = read()
+        return self._readings[key]  # type: ignore[no-any-return]
+
+    def names(self, column: str) -> list[str]:
+        return self.once(("names", column), lambda: self._read_names(column))
+
+    def tokens(self, column: str) -> Tokens:
+        return self.once(
+            ("tokens", column), lambda: quick.tokens(self.columns[column]) or whole_values(self.names(column))
+        )
+
+    def numbers(self, column: str) -> Array:
+        return self.once(("numbers", column), lambda: self._read_numbers(column))
+
+    def moments(self, column: str) -> Array:
+        """As the clock on the wall reads, to the second."""
+        return self.once(("moments", column), lambda: self._read_moments(column))
+
+    def accepted(self) -> Array:
+        accepted = np.ones(self.size, bool)
+        if self.problems:
+            accepted[[*self.problems]] = False
+        return accepted
+
+    def ids(self) -> list[str]:
+        return self.once("ids", lambda: join_ids(list(map(self.names, column_names(self.config.input.id)))))
+
+    def labels(self, known: Iterable[str] = ()) -> list[str]:
+        """A label that differs from a class only in letter case is that class, unless input.labels lists both."""
+        column, allowed = self.config.input.label, self.config.input.labels
+        classes = {"", *map(str, allowed or known)}
+        with suppress(TypeError):
+            if classes.issuperset(self.columns[column]):
+                return self.columns[column]
+        labels = self._read_names(column)
+        if classes.issuperset(labels):
+            return labels
+        by_folded = {folded(name): name for name in sorted(classes)}
+        for index, label in enumerate(labels):
+            if label in classes or index in self.problems:
+                continue
+            if allowed and folded(label) not in by_folded:
+                self.reject(index, f"label {describe(label)} is not one of {', '.join(map(str, allowed[:20]))}")
+            else:
+                labels[index] = by_folded.setdefault(folded(label), label)
+        return labels
+
+    def _read_names(self, column: str) -> list[str]:
+        return quick.names(self.columns[column]) or self.each(column, name_of)
+
+    def _read_numbers(self, column: str) -> Array:
+        numbers = quick.numbers(self.columns[column])
+        return np.array(self.each(column, number_of), float) if numbers is None else numbers
+
+    def _read_moments(self, column: str) -> Array:
+        settings = self.config.input
+        if not settings.date_format and (found := quick.moments(self.columns[column])) is not None:
+            return found
+        moments = self.each(column, lambda value: moment_of(value, settings))
+        return np.array([(at.replace(tzinfo=None) - EPOCH) // SECOND if at else None for at in moments], quick.MOMENT)

@@ -1,0 +1,23 @@
+"""What one value of a record means as a number. null, NaN and "" are all missing."""
+
+import math
+from typing import Any
+
+from bayestream import limits
+from bayestream.errors import RecordError, describe
+
+MISSING_NUMBERS = {"", "na", "n/a", "null", "none"}
+
+
+def number_of(value: Any) -> float:
+    if value is None or (isinstance(value, str) and value.strip().lower() in MISSING_NUMBERS):
+        return math.nan
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    except (TypeError, ValueError):
+        raise RecordError(f"wrong type: expected a number, got {describe(value)}") from None
+    if abs(number) > limits.NUMBER:
+        raise RecordError(f"too large: a number must lie within ±{limits.NUMBER:g}")
+    return number

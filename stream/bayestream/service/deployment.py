@@ -1,0 +1,173 @@
+"""A model on its two servers: its topics, its place in Redis, and whether the two still agree."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from bayestream.config import Config
+from bayestream.config.servers import Servers
+from bayestream.errors import BayestreamError, StaleError, UnavailableError
+from bayestream.records.messages import Partition, Stream
+from bayestream.service.broker import Broker, Committed, Span, Topic
+from bayestream.store.connection import Connection
+from bayestream.store.export_file import Export, write_export
+from bayestream.store.feed import FeedReader
+from bayestream.store.head import Head, Meta, describe_config
+from bayestream.store.model_store import ModelStore, new_token
+
+log = logging.getLogger(__name__)
+
+Start = Literal["earliest", "latest"]
+Topics = Mapping[Stream, Topic]
+# These refer to offsets, which mean nothing once the model starts from somewhere else.
+OFFSET_TABLES = ("ledger:", "waiting:")
+EXPORT_TRIES = 5
+
+
+class Deployment:
+    """`reference` is how the user named the model, for the commands that errors suggest."""
+
+    def __init__(self, config: Config, servers: Servers, reference: str = "MODEL") -> None:
+        self.config = config
+        self.reference = reference
+        self.broker = Broker(servers)
+        self.store = ModelStore(Connection(servers), config.name)
+
+    def close(self) -> None:
+        self.broker.close()
+        self.store.connection.close()
+
+    def ensure_topics(self, workers: int = 1) -> Topics:
+        config, broker = self.config, self.broker
+        events = broker.ensure_topic(config.events_topic, config.input.partitions or workers)
+        broker.ensure_topic(config.predictions_topic, events.partitions)
+        broker.ensure_topic(config.rejected_topic, 1)
+        try:
+            if config.has_ledger:
+                broker.ensure_topic(config.labels_topic, events.partitions)
+        except UnavailableError:
+            raise
+        except BayestreamError as error:
+            log.warning("running without late labels: %s", error)
+        return broker.input_topics(config)
+
+    def open(self, topics: Topics) -> Head:
+        """The model's head, made if the model is new, and checked against Kafka and the config."""
+        # In this order: another worker makes the model before it commits an offset.
+        committed = self.broker.committed(self.config.group, topics)
+        head = self.store.head()
+        if head is None:
+            if committed:
+                raise BayestreamError(
+                    f"the group {self.config.group} has offsets, but Redis has no model {self.config.name}. If --redis "
+                    f"is right, restore it with `bayestream import {self.reference} FILE`, or {self._reset_advice()}"
+                )
+            self.store.create(self._new_head(topics, self.config.input.start))
+            head = self.store.existing_head()
+        if differences := head.meta.differences(self.config):
+            raise BayestreamError(
+                f"the model in Redis was counted under other settings: {', '.join(differences[:8])}. Put them back, "
+                f"give this config another name, or run `bayestream reset {self.reference} --relearn`."
+            )
+        if moved := self._other_topic(head.meta, topics):
+            raise BayestreamError(f"{moved} since the model read it. {self._move_advice()}")
+        return head
+
+    def check_partition(self, head: Head, partition: Partition, span: Span, committed: Committed | None) -> None:
+        """`head` must have been read after `committed` became stable."""
+        stored, group = head.offsets.get(str(partition)), self.config.group
+        topic = self.config.events_topic if partition.stream == "events" else self.config.labels_topic
+        place = f"{topic} partition {partition.number}"
+        if committed and committed.note and committed.note.identity != head.meta.identity:
+            raise BayestreamError(
+                f"the group {group} belongs to another model, in another Redis. Check --redis, or set input.group "
+                f"and the output topics. To take the group over, {self._reset_advice()}"
+            )
+        if stored is None:
+            return
+        if not span.first <= stored:
+            raise BayestreamError(
+                f"the model needs offset {stored} of {place}, and Kafka has deleted all before {span.first}. "
+                + self._move_advice()
+            )
+        if committed and committed.offset < stored != head.starts.get(str(partition)):
+            raise BayestreamError(
+                f"the group {group} was moved back to offset {committed.offset} of {place}, but the model has "
+                f"learned up to {stored}. Move it forward with `kafka-consumer-groups.sh --group {group} --topic "
+                f"{topic}:{partition.number} --reset-offsets --to-offset {stored} --execute`, or run "
+                f"`bayestream reset {self.reference} --relearn` to publish again from there."
+            )
+
+    def reset(self, relearn: bool) -> None:
+        self.store.connection.require_durable(self.store.prefix)
+        self.store.replace(self._new_head(self.ensure_topics(), "earliest" if relearn else "latest"), [])
+
+    def export(self, path: Path) -> None:
+        for _ in range(EXPORT_TRIES):
+            try:
+                return write_export(FeedReader(self.store, self.store.existing_head()), path)
+            except StaleError as error:
+                log.info("starting again: %s", error)
+        raise BayestreamError("the model changes faster than it can be read. Stop some workers and try again.")
+
+    def restore(self, path: Path, start: Start | None) -> None:
+        """With no `start` the model goes on from the export's own offsets, and replays what came after."""
+        export = Export(path)
+        if differences := export.head.meta.differences(self.config):
+            raise BayestreamError(
+                f"{path} is an export of {export.head.meta.stored_config().name}, counted under other settings: "
+                f"{', '.join(differences[:8])}. Import it with the config that it was made with."
+            )
+        self.store.connection.require_durable(self.store.prefix)
+        topics = self.ensure_topics() if start else self.broker.input_topics(self.config)
+        if start:
+            head = self._new_head(topics, start)
+            return self.store.replace(head, (c for c in export.changes() if not c.table.startswith(OFFSET_TABLES)))
+        problem = self._other_topic(export.head.meta, topics)
+        for partition, span in {} if problem else self.broker.spans(topics).items():
+            if export.head.offsets.get(str(partition), span.first) < span.first:
+                problem = "Kafka has deleted records that the export has not read"
+        if problem:
+            raise BayestreamError(f"{problem}. Say where to go on from: --start earliest or --start latest.")
+        offsets = export.head.offsets
+        return self.store.replace(
+            replace(self._new_head(topics, "earliest"), offsets=offsets, starts=offsets), export.changes()
+        )
+
+    def _new_head(self, topics: Topics, start: Start) -> Head:
+        offsets = {
+            str(at): span.first if start == "earliest" else span.end for at, span in self.broker.spans(topics).items()
+        }
+        notes = [found.note for found in self.broker.committed(self.config.group, topics).values() if found.note]
+        earlier = self.store.head()
+        meta = Meta(
+            **describe_config(self.config),
+            epoch=new_token(),
+            identity=notes[0].identity if notes else earlier.meta.identity if earlier else new_token(),
+            cluster_id=self.broker.cluster_id(),
+            events_topic_id=topics["events"].id,
+            labels_topic_id=topics["labels"].id if "labels" in topics else "",
+        )
+        return Head(meta, offsets, offsets)
+
+    def _other_topic(self, meta: Meta, topics: Topics) -> str | None:
+        if meta.cluster_id != self.broker.cluster_id():
+            return "the Kafka cluster has changed"
+        if "events" not in topics:
+            return f"the topic {self.config.events_topic} has been deleted"
+        for stream, topic in topics.items():
+            if meta.topic_id(stream) not in ("", topic.id):
+                return f"the topic {topic.name} has been re-created or changed"
+        return None
+
+    def _reset_advice(self) -> str:
+        return f"run `bayestream reset {self.reference}` to start empty (add --relearn to learn the topic again)."
+
+    def _move_advice(self) -> str:
+        return (
+            f"To keep the counts, run `bayestream export {self.reference} FILE` and then `bayestream import "
+            f"{self.reference} FILE --start earliest`. Or {self._reset_advice()}"
+        )

@@ -1,0 +1,240 @@
+"""Labels that come after their records: each waits until its record is in the ledger, and is then learned."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from bayestream import limits
+from bayestream.config import column_names
+from bayestream.config.names import name_of
+from bayestream.engine import Engine, Reject, Source, encode, slices
+from bayestream.errors import RecordError, describe
+from bayestream.formats.json.lenient import decode_object
+from bayestream.models.classifier.kind import Classifier
+from bayestream.models.kind import Mode
+from bayestream.records.batch import Records
+from bayestream.records.columns import join_ids
+from bayestream.records.messages import Messages
+from bayestream.tables.changes import Change
+from bayestream.tables.table import Table
+
+LABELS_AT_ONCE = 1000
+RETRY_SECONDS = 0.25
+# Reads sorted offsets of an events partition again. It may stop early, and says how many it dealt with.
+Reread = Callable[[int, Sequence[int]], tuple[Messages, int]]
+
+
+class LateLabel(NamedTuple):
+    partition: int
+    offset: int
+    id: str
+    # Empty to take the label back.
+    label: str
+
+
+class Waiting(Table):
+    """Labels that have been read but not yet learned, each with the time when it stops waiting."""
+
+    name = "waiting"
+
+    def __init__(self) -> None:
+        self.due: dict[LateLabel, float] = {}
+        self._added: dict[LateLabel, float] = {}
+        self._removed: list[LateLabel] = []
+
+    def add(self, label: LateLabel, due: float) -> None:
+        self.due[label] = self._added[label] = due
+
+    def remove(self, label: LateLabel) -> None:
+        del self.due[label]
+        if self._added.pop(label, None) is None:
+            self._removed.append(label)
+
+    @property
+    def unsaved(self) -> int:
+        return 2 * (len(self._added) + len(self._removed))
+
+    def drain(self) -> Iterable[Change]:
+        added, removed, self._added, self._removed = self._added, self._removed, {}, []
+        changes = [
+            Change("waiting:labels", "set", [encode(label).decode() for label in added], [*added.values()]),
+            Change("waiting:labels", "remove", [encode(label).decode() for label in removed], [0] * len(removed)),
+        ]
+        return [change for change in changes if change.cells]
+
+    def merge(self, part: str, change: Change) -> None:
+        for cell, due in zip(change.cells, change.values, strict=True):
+            label = msgspec.json.decode(cell, type=LateLabel)
+            self.due[label] = due
+            if change.merge == "remove":
+                del self.due[label]
+
+    def dump(self) -> Iterable[Change]:
+        return []
+
+
+class LabelLearner:
+    """Its generators yield the rejects to publish, and a checkpoint may end after each yield."""
+
+    def __init__(self, engine: Engine, reread: Reread, partitions: Container[int]) -> None:
+        """`partitions` are those of the labels topic that are this worker's."""
+        assert isinstance(engine.kind, Classifier) and engine.kind.ledger
+        self.engine, self.config, self.reread = engine, engine.config, reread
+        self.classifier, self.ledger = engine.kind, engine.kind.ledger
+        self.waiting = Waiting()
+        self.classifier.keep(self.waiting)
+        self.partitions = partitions
+        # Sorted by where their records are, so that one pass over the topic finds them all.
+        self._ready: deque[tuple[tuple[int, int], LateLabel]] = deque()
+        self._unknown: list[LateLabel] = []
+        self._next_look = 0.0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.waiting.due) >= limits.WAITING_LABELS and len(self._own()) >= limits.WAITING_LABELS
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._ready)
+
+    @property
+    def is_done(self) -> bool:
+        return not self.waiting.due and not self.ledger.surplus_twins(len(self.ledger.twins))
+
+    @property
+    def is_overdue(self) -> bool:
+        now = time.time()
+        return any(self.waiting.due.get(label, now) < now for label in self._unknown)
+
+    def receive(self, messages: Messages, refused: Mapping[int, str]) -> Iterator[tuple[int, list[Reject]]]:
+        """Yields how many messages are done, with the rejects among them."""
+        for start in range(0, len(messages.values), LABELS_AT_ONCE):
+            part, rejects = messages[start : start + LABELS_AT_ONCE], []
+            for value, offset, timestamp in zip(part.values, part.offsets, part.timestamps, strict=True):
+                try:
+                    if offset in refused:
+                        raise RecordError(refused[offset])
+                    due = min(timestamp, time.time()) + self.config.labels.wait_seconds
+                    self.waiting.add(LateLabel(part.partition, offset, *self._read(value)), due)
+                except RecordError as error:
+                    rejects.append(
+                        self.engine.reject(str(error), self.config.labels_topic, Source(part.partition, offset), value)
+                    )
+            self._next_look = 0.0
+            yield start + len(part.values), rejects
+
+    def drop_refused(self, partition: int, refused: Mapping[int, str]) -> Iterator[list[Reject]]:
+        """Waiting labels whose rejects were published before the last checkpoint could say so."""
+        doomed = [label for label in self.waiting.due if label.partition == partition and label.offset in refused]
+        return self._give_up(doomed, lambda label: refused[label.offset])
+
+    def expire(self, moment: float) -> Iterator[list[Reject]]:
+        """Every record that was in the events topic at `moment` must be in the ledger."""
+        self._look()
+        overdue = [label for label in self._unknown if self.waiting.due[label] < moment]
+        settings = self.config.labels
+        window = f"the last {settings.window_days:g} days and {settings.window_records:,} records"
+        return self._give_up(overdue, lambda label: f"unknown or expired id {describe(label.id)}: not in {window}")
+
+    def learn_some(self) -> Iterator[list[Reject]]:
+        if not self._ready and self.waiting.due and time.monotonic() >= self._next_look:
+            self._look()
+        if self._ready:
+            yield from self._learn_ready()
+        elif self.classifier.role.leads and self.ledger.twins:
+            yield from self._untwin()
+
+    def _read(self, value: bytes | None) -> tuple[str, str]:
+        message = decode_object(value)
+        if "label" not in message:
+            raise RecordError('a label is {"id": ..., "label": ...}, with null to take it back')
+        parts: Any = message.get("id")
+        is_several = isinstance(parts, list) and len(parts) == len(column_names(self.config.input.id))
+        (id_,) = join_ids([[name_of(part)] for part in (parts if is_several else [parts])])
+        if not id_:
+            raise RecordError("the label has no id")
+        check = Records(self.config, 1, {self.config.input.label: [message["label"]]})
+        (label,) = check.labels()
+        if check.problems:
+            raise RecordError(check.problems[0])
+        return id_, label
+
+    def _own(self) -> list[LateLabel]:
+        return [label for label in self.waiting.due if label.partition in self.partitions]
+
+    def _look(self) -> None:
+        own = self._own()
+        positions = self.ledger.find([label.id for label in own]).tolist()
+        self._unknown = [label for label, position in zip(own, positions, strict=True) if position < 0]
+        found = ((self.ledger.source(at), label) for label, at in zip(own, positions, strict=True) if at >= 0)
+        self._ready = deque(sorted(found))
+        self._next_look = time.monotonic() + RETRY_SECONDS
+
+    def _learn_ready(self) -> Iterator[list[Reject]]:
+        partition = self._ready[0][0][0]
+        ahead = list(takewhile(lambda item: item[0][0] == partition, islice(self._ready, LABELS_AT_ONCE)))
+        messages, dealt_with = self.reread(partition, [source[1] for source, _ in ahead])
+        taken = [self._ready.popleft() for _ in range(dealt_with)]
+        positions = self.ledger.find([label.id for _, label in taken]).tolist()
+        # An entry that has moved since, with a repeat of its record, waits for the next look.
+        current = [
+            (source[1], label, at)
+            for (source, label), at in zip(taken, positions, strict=True)
+            if at >= 0 and self.ledger.source(at) == source
+        ]
+        kept = set(messages.offsets)
+        deleted = [label for offset, label, _ in current if offset not in kept]
+        yield from self._give_up(deleted, lambda label: f"Kafka has deleted the record with id {describe(label.id)}")
+        current = [item for item in current if item[0] in kept]
+        for index, problem in self._relabel(messages, [(offset, label.label, at) for offset, label, at in current]):
+            rejects = [self._reject(current[at][1], reason) for at, reason in problem.items()]
+            for _, label, _ in current[index]:
+                self.waiting.remove(label)
+            self.classifier.scorecard.metrics.add("late_labels", len(current[index]) - len(rejects))
+            yield rejects
+
+    def _untwin(self) -> Iterator[list[Reject]]:
+        surplus = sorted((self.ledger.source(at), at) for at in self.ledger.surplus_twins(LABELS_AT_ONCE))
+        surplus = [(source, at) for source, at in surplus if source[0] == surplus[0][0][0]]
+        if not surplus:
+            return
+        messages, dealt_with = self.reread(surplus[0][0][0], [source[1] for source, _ in surplus])
+        kept = set(messages.offsets)
+        for _ in self._relabel(
+            messages, [(source[1], "", at) for source, at in surplus[:dealt_with] if source[1] in kept]
+        ):
+            yield []
+        for _, position in surplus[:dealt_with]:
+            self.ledger.retire(position)
+        self.classifier.scorecard.metrics.add("repeats", dealt_with)
+        yield []
+
+    def _relabel(
+        self, messages: Messages, wanted: list[tuple[int, str, int]]
+    ) -> Iterator[tuple[slice, dict[int, str]]]:
+        """`wanted` holds an offset, a label and a ledger entry each. Yields which are done, and their problems."""
+        rows = {offset: row for row, offset in enumerate(messages.offsets)}
+        ordered = messages.take([rows[offset] for offset, _, _ in wanted])
+        for start, stop in slices(ordered.values):
+            _, labels, entries = zip(*wanted[start:stop], strict=True)
+            records = self.engine.decode(ordered[start:stop])
+            records.columns[self.config.input.label] = list(labels)
+            for done in self.classifier.score_and_learn(records, Mode(answer=False), np.array(entries)):
+                problems = {start + at: why for at, why in records.problems.items() if done.start <= at < done.stop}
+                yield slice(start + done.start, start + done.stop), problems
+
+    def _give_up(self, labels: list[LateLabel], reason: Callable[[LateLabel], str]) -> Iterator[list[Reject]]:
+        for start in range(0, len(labels), LABELS_AT_ONCE):
+            some = labels[start : start + LABELS_AT_ONCE]
+            for label in some:
+                self.waiting.remove(label)
+            yield [self._reject(label, reason(label)) for label in some]
+
+    def _reject(self, label: LateLabel, reason: str) -> Reject:
+        value = encode({"id": label.id, "label": label.label or None})
+        return self.engine.reject(reason, self.config.labels_topic, Source(label.partition, label.offset), value)

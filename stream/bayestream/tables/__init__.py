@@ -1,0 +1,1 @@
+"""Mergeable statistics, and the changes that carry them between workers and Redis."""

@@ -1,0 +1,1 @@
+"""The shipped configs on public data. All of these are long tests."""

@@ -1,0 +1,86 @@
+import json
+import re
+import subprocess
+
+import pytest
+
+from support.offline import Stream, held_out
+from support.service import EXAMPLES, evaluate
+
+pytestmark = pytest.mark.long
+
+
+def unpack(archive, folder):
+    subprocess.run(["tar", "xf", archive, "-C", folder], check=True)
+
+
+def test_fifty_emails_lists_the_misfiled(data):
+    arguments = [EXAMPLES / "set-of-words.toml", data / "fifty-emails.tar.xz", "--label-from-folder", "--folds", 5]
+    report = evaluate(*arguments, "--show-errors")
+    assert (report["records"], report["rejected"]) == (50, 0)
+    assert 0 < len(report["misfiled"]) == report["errors"] <= 4
+
+
+def test_one_hot_crime(data):
+    report = evaluate(EXAMPLES / "one-hot-crime.toml", data / "sf-crime.csv.xz", "--holdout", 0.4)
+    assert report["log_loss"] == pytest.approx(2.582, abs=0.005)
+
+
+def test_crime(data):
+    report = evaluate("crime", data / "sf-crime.csv.xz")
+    assert (report["log_loss"] <= 2.27, report["calibration_error"] <= 0.02) == (True, True), report
+
+
+def test_spam(data):
+    report = evaluate("spam", data / "spamassassin.tar.xz", "--label-from-folder")
+    assert report["errors"] <= 60
+    assert 1 - report["roc_auc"] <= 0.0007
+    assert max(report["log_loss"] / 0.04, report["calibration_error"] / 0.02) <= 1
+
+
+def test_news(data, tmp_path):
+    unpack(data / "20news.tar.xz", tmp_path)
+    assert (
+        evaluate("news", tmp_path / "20news/train", "--test", tmp_path / "20news/test", "--label-from-folder")[
+            "accuracy"
+        ]
+        >= 0.86
+    )
+
+
+def test_sentiment(data, tmp_path):
+    header, *rows = (data / "takeaway-reviews.csv").read_text().splitlines()
+    for name, part in (("train.csv", rows[:9000]), ("test.csv", rows[9000:])):
+        (tmp_path / name).write_text("\n".join([header, *part]))
+    assert evaluate("sentiment", tmp_path / "train.csv", "--test", tmp_path / "test.csv")["accuracy"] >= 0.9
+
+
+def test_tagger(data):
+    report = held_out("tagger", [data / "ewt-train.conllu.xz"], data / "ewt-dev.conllu.xz")
+    assert report["accuracy"] >= 0.94 and not report["rejected"]
+
+
+def test_segmenter(data):
+    report = held_out("segmenter", [data / "peoples-daily.txt.xz"], data / "pku-gold.txt")
+    assert report["f1"] >= 0.94 and not report["rejected"]
+
+
+def test_speller(data):
+    training = [data / "word-counts.csv", data / "typos-train.csv"]
+    report = held_out("speller", training, data / "typos-dev.csv")
+    assert report["accuracy"] >= 0.85 and not report["rejected"]
+
+
+def test_mime_samples_yield_the_text_that_another_parser_reads(data, tmp_path):
+    unpack(data / "mime-samples.tar.xz", tmp_path)
+    stream, compared = Stream("spam", fields={"body": {"first_bytes": 100_000}}), 0
+    for path in sorted(tmp_path.rglob("*.eml")):
+        theirs = json.loads(path.with_suffix(".json").read_text())
+        ours = stream.engine.decode(stream.messages([path.read_bytes()])).columns["body"][0]
+        for part in (theirs["parts"][number]["body"] for number in theirs["html_body"]):
+            if "Text" in part:
+                # Where the other parser could not read a character, any will do.
+                pattern = re.escape("".join(part["Text"].split())).replace("\ufffd", ".")
+                assert re.search(pattern, "".join(ours.split())), path.name
+                compared += 1
+    assert compared > 15

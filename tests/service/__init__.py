@@ -1,0 +1,1 @@
+"""Tests on real Kafka and Redis, and of the command line."""

@@ -11,8 +11,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import data
 import peers
-from bayestream.engine import Engine
 from bayestream.files.configs import load_config, shipped_config
+from bayestream.formats.decoder import Decoder
 from bayestream.offline.evaluation import Evaluation
 from bayestream.records.messages import Messages
 from harness import BAYESTREAM
@@ -31,7 +31,7 @@ def spam_figures(config, messages):
 
 def vowpal_wabbit_figures(config, messages):
     """It gets the headers and the body as bayestream decodes them, with Chinese as characters and their pairs."""
-    decode = Engine(config).decode
+    decode = Decoder(config)
 
     def words(value):
         columns = decode(Messages([value], [None], [0])).columns

@@ -21,7 +21,7 @@ from bayestream.files.configs import load_config
 from bayestream.files.reader import FileReader
 from bayestream.files.sources import Options
 from bayestream.formats.encoder import ProducerRecord
-from bayestream.models.kind import Mode
+from bayestream.models.kind import Mode, Role
 from bayestream.offline.evaluation import batches
 from bayestream.records.messages import Messages
 
@@ -57,7 +57,7 @@ def timed(predict: Callable[[list[Any]], list[Any]], warm_up: list[Any], test: l
 
 
 def ours(model: str, training: list[ProducerRecord], test: list[Record]) -> Result:
-    engine = Engine(load_config(model))
+    engine = Engine(load_config(model), Role())
     for batch in batches(enumerate(training)):
         list(engine.process(batch, Mode(answer=False)))
 

@@ -58,8 +58,7 @@ def released(tmp_path_factory):
     subprocess.run(["tar", "xf", "source.tar"], cwd=folder, check=True)
     install = ["--quiet", "install", "--no-deps", "--target", folder / "site", folder / "source"]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    # Unoptimised kernels compile sooner.
-    environment = {"PYTHONPATH": str(folder / "site"), "NUMBA_OPT": "0", "XDG_CACHE_HOME": str(folder)}
+    environment = {"PYTHONPATH": str(folder / "site"), "XDG_CACHE_HOME": str(folder)}
     where = [
         sys.executable,
         "-c",

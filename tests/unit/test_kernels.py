@@ -94,7 +94,7 @@ def test_kernels_compile_once_with_a_notice(tmp_path):
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_every_kernel_runs_under_bounds_checks(tmp_path):
-    checked = with_cache(tmp_path) | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
+    checked = with_cache(tmp_path) | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "1"}
     command = [sys.executable, "-m", "pytest", "-q", "-m", "not long", "tests/unit", "--ignore", __file__]
     done = subprocess.run(command, env=checked, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:]

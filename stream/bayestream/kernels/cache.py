@@ -64,7 +64,9 @@ class _KernelFiles(NullCache):  # type: ignore[misc]
         return CompileResult._rebuild(context, *compiled)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        assert not compiled.library.has_dynamic_globals
+        # Unoptimised code can hold addresses of this process.
+        if compiled.library.has_dynamic_globals:
+            return
         path = self._path(signature)
         with suppress(OSError), NamedTemporaryFile(dir=path.parent, delete=False) as draft:
             draft.write(serialize.dumps(compiled._reduce()))

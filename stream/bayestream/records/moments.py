@@ -42,6 +42,19 @@ def date_order_of(text: str) -> Literal["day-first", "month-first"] | None:
     return "day-first" if int(numeric[1]) > 12 else "month-first"
 
 
+def _numeric_moment(text: str, numeric: re.Match[str], month: int, day: int) -> datetime | None:
+    """The commonest form in exports, as "03/15/2014 1:05 PM"."""
+    clock = CLOCK.fullmatch(text, numeric.end())
+    if not clock or len(numeric[3]) != 4:
+        return None
+    hour, half = int(clock[1]), (clock[4] or "").upper()
+    if half and hour <= 12:
+        hour = hour % 12 + 12 * (half == "PM")
+    elif half == "AM":
+        raise ValueError("not in the morning")
+    return datetime(int(numeric[3]), month, day, hour, int(clock[2]), int(clock[3] or 0))
+
+
 def _parse_moment(text: str, order: str | None) -> datetime:
     if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
         since_epoch = float(text)
@@ -57,14 +70,8 @@ def _parse_moment(text: str, order: str | None) -> datetime:
         if order is None and int(numeric[1]) != int(numeric[2]):
             raise RecordError(f'{describe(text)} is ambiguous. Set input.date_order to "day-first" or "month-first".')
         day, month = map(int, numeric.group(1, 2) if order == "day-first" else numeric.group(2, 1))
-        # The commonest form in exports, which dateutil reads twenty times as slowly.
-        if len(numeric[3]) == 4 and (clock := CLOCK.fullmatch(text, numeric.end())):
-            hour, half = int(clock[1]), (clock[4] or "").upper()
-            if half and hour <= 12:
-                hour = hour % 12 + 12 * (half == "PM")
-            elif half == "AM":
-                raise ValueError("not in the morning")
-            return datetime(int(numeric[3]), month, day, hour, int(clock[2]), int(clock[3] or 0))
+        if moment := _numeric_moment(text, numeric, month, day):
+            return moment
         if month > 12:
             raise ValueError("not in that order")
 

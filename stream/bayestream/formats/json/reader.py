@@ -21,10 +21,8 @@ class JsonReader:
         self.config = config
         keys = dict.fromkeys([*config.columns, *(column.partition(".")[0] for column in config.columns)])
         self.slots = {key: f"slot{number}" for number, key in enumerate(keys)}
-        # msgspec cannot name a struct's field with these characters.
-        is_plain = all(key.isprintable() and not {*'"\\'} & {*key} and key != WHOLE_RECORD for key in keys)
         self.shape: Any = dict
-        if is_plain:
+        if all(map(_is_plain_key, keys)):
             slots = [(slot, Any, None) for slot in self.slots.values()]
             rename = {slot: key for key, slot in self.slots.items()}
             self.shape = msgspec.defstruct("Row", slots, rename=rename, gc=False)
@@ -71,6 +69,11 @@ class JsonReader:
         except RecordError as error:
             records.reject(index, str(error))
             return self.shape()
+
+
+def _is_plain_key(key: str) -> bool:
+    """Whether msgspec can name a struct's field so."""
+    return key.isprintable() and not {*'"\\'} & {*key} and key != WHOLE_RECORD
 
 
 def _column(by_key: dict[str, list[Any]], column: str) -> list[Any]:

@@ -94,11 +94,6 @@ def no_prefetch(array, index):
 
 
 @kernel_step
-def fill_by_slice(array, value):
-    array[:] = value
-
-
-@kernel_step
 def copy_by_loop(target, at, source, start, size):
     for offset in range(size):
         target[at + offset] = source[start + offset]
@@ -128,7 +123,6 @@ def call_only(step):
 # A quick path -> its plain form, and the workload that leans on it.
 PLAIN_FORMS = {
     "records.quick:names": (nothing, "draws"),
-    "records.quick:tokens": (nothing, "crime"),
     "records.quick:numbers": (nothing, "numbers"),
     "records.quick:moments": (nothing, "crime"),
     "records.moments:_numeric_moment": (nothing, "slashed dates"),
@@ -140,7 +134,6 @@ PLAIN_FORMS = {
     "kernels.intrinsics:prefetch": (no_prefetch, "mail"),
     "kernels.intrinsics:copy_bytes": (copy_by_loop, "crime"),
     "kernels.intrinsics:find_byte": (find_by_loop, "mail"),
-    "kernels.jit:fill": (fill_by_slice, "crime"),
     "kernels.jit:call_and_bind": (call_only, "single records"),
     "tables.counts:_left_packed": (resolve_name("bayestream.kernels.packing:unpack_strings"), "mail"),
     "models.classifier.one_by_one:OneByOne.suits": (nothing, "single records"),

@@ -70,8 +70,6 @@ def texts_of(tokens):
 def test_a_column_of_names(values):
     if (names := quick.names(values)) is not None:
         assert names == list(map(name_of, values))
-    if (tokens := quick.tokens(values)) is not None:
-        assert texts_of(tokens) == [{name: 1} if name else {} for name in map(name_of, values)]
 
 
 @thoroughly
@@ -92,11 +90,10 @@ def test_a_column_of_moments(values):
 def test_plain_columns_do_take_the_quick_paths():
     found = (
         quick.names(["a", 1]),
-        quick.tokens(["é", None]),
         quick.numbers(["1"]),
         quick.moments(["2000-01-01 00:00:00"]),
     )
-    assert [own is None for own in found] == [False] * 4
+    assert [own is None for own in found] == [False] * 3
 
 
 @thoroughly

@@ -39,7 +39,7 @@ def name_of(value: Any) -> str:
 
 
 def plain_names(values: Iterable[str]) -> list[str] | None:
-    """`name_of` each, far quicker, if they need no more than stripping."""
+    """`name_of` each, if they need no more than stripping. Its callers state the gain."""
     names = list(map(str.strip, values))
     together = "\n".join(names)
     is_short = len(together) <= limits.NAME_CHARS or max(set(map(len, names))) <= limits.NAME_CHARS

@@ -49,17 +49,13 @@ def kernel_with_heap(function: Function) -> Function:
 
 
 def call_and_bind(step: Step) -> Step:
-    """Makes the call, and returns it without numba's check of the types, which can take longer than the kernel."""
+    """Makes the call, and returns it without numba's check of the types.
+
+    With the check, `Model` takes 2.3 times as long over a single record.
+    """
     step()
     if not isinstance(step.func, Dispatcher):
         return step
     if len(step.func.overloads) == 1:
         return partial(next(iter(step.func.overloads.values())).entry_point, *step.args)
     return partial(step.func.compile(tuple(map(numba.typeof, step.args))), *step.args)
-
-
-@kernel_step
-def fill(array: Array, value: float) -> None:
-    """Several times quicker than numba's own `array[:] = value`."""
-    for index in range(len(array)):
-        array[index] = value

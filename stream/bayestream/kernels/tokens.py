@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream import limits
 from bayestream.kernels.jit import Array, call_and_bind, kernel, kernel_step
 from bayestream.kernels.packing import pack_strings, string_at
 
@@ -144,15 +143,3 @@ def _make_whole(token: Any, text: Array, start: int, end: int) -> None:
     for byte in text[start:end]:
         hash_ = extend_hash(hash_, byte)
     token.hash, token.start, token.end, token.prefix, token.prefix_end = hash_, start, end, 0, 0
-
-
-@kernel
-def are_plain(names: Tokens) -> bool:
-    """Whether all are short enough, in ASCII, and with no space at either end."""
-    are_all = True
-    for name in names.items:
-        text, bits = names.text[name.start : name.end], 0
-        for offset in range(len(text)):
-            bits |= text[offset]
-        are_all &= bits < 0x80 and len(text) <= limits.NAME_CHARS and min(text[0], text[-1]) > ord(" ")
-    return are_all

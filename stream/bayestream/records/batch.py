@@ -1,7 +1,6 @@
 """A batch of records, held as columns."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 
@@ -74,9 +73,7 @@ class Records:
         return self.once(("names", column), lambda: self._read_names(column))
 
     def tokens(self, column: str) -> Tokens:
-        return self.once(
-            ("tokens", column), lambda: quick.tokens(self.columns[column]) or whole_values(self.names(column))
-        )
+        return self.once(("tokens", column), lambda: whole_values(self.names(column)))
 
     def numbers(self, column: str) -> Array:
         return self.once(("numbers", column), lambda: self._read_numbers(column))
@@ -98,9 +95,6 @@ class Records:
         """A label that differs from a class only in letter case is that class, unless input.labels lists both."""
         column, allowed = self.config.input.label, self.config.input.labels
         classes = {"", *map(str, allowed or known)}
-        with suppress(TypeError):
-            if classes.issuperset(self.columns[column]):
-                return self.columns[column]
         labels = self._read_names(column)
         if classes.issuperset(labels):
             return labels

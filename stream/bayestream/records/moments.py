@@ -43,7 +43,7 @@ def date_order_of(text: str) -> Literal["day-first", "month-first"] | None:
 
 
 def _numeric_moment(text: str, numeric: re.Match[str], month: int, day: int) -> datetime | None:
-    """The commonest form in exports, as "03/15/2014 1:05 PM"."""
+    """The commonest form in exports, as "03/15/2014 1:05 PM". A stream of them takes five times as long by dateutil."""
     clock = CLOCK.fullmatch(text, numeric.end())
     if not clock or len(numeric[3]) != 4:
         return None

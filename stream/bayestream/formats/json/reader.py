@@ -72,7 +72,7 @@ class JsonReader:
 
 
 def _is_plain_key(key: str) -> bool:
-    """Whether msgspec can name a struct's field so."""
+    """Whether msgspec can name a struct's field so. `crime` takes 1.3 times as long through dicts."""
     return key.isprintable() and not {*'"\\'} & {*key} and key != WHOLE_RECORD
 
 

@@ -1,6 +1,7 @@
 """Takes a classifier through one record at a time, with none of the cost of setting up a batch.
 
-The kernels are the batch's own, bound to arrays that last from one record to the next.
+The kernels are the batch's own, bound to arrays that last from one record to the next. A few numbers take 17
+times as long as a batch of one.
 """
 
 from collections.abc import Callable

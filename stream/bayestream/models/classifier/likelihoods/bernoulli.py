@@ -8,7 +8,7 @@ from numba import types
 from numba.typed import Dict, List
 
 from bayestream.config import Config
-from bayestream.kernels.jit import Array, Step, fill, kernel_with_heap
+from bayestream.kernels.jit import Array, Step, kernel_with_heap
 from bayestream.kernels.tokens import Tokens, bounds_of
 from bayestream.models.classifier.likelihoods.bag import (
     Bag,
@@ -93,7 +93,7 @@ def _walk(
     tokens, alpha = bag.tokens, bag.alpha
     absences = np.array([_absences(histograms[column], records[column], alpha) for column in range(len(records))])
     for record, label in enumerate(run.labels):
-        fill(run.evidence[record], 0.0)
+        run.evidence[record] = 0.0
         if not is_present[record]:
             run.counted[record] = 0
             continue

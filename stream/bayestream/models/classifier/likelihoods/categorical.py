@@ -10,7 +10,7 @@ from bayestream.config import Config
 from bayestream.config.names import name_of
 from bayestream.features.categories import Categories
 from bayestream.features.names import joined
-from bayestream.kernels.jit import Array, Step, fill, kernel, vector_kernel
+from bayestream.kernels.jit import Array, Step, kernel, vector_kernel
 from bayestream.kernels.tokens import Holder, Tokens
 from bayestream.models.classifier.likelihoods.base import SHARED, Features, Likelihood, Run, as_one_piece, should_count
 from bayestream.records.batch import Records
@@ -92,23 +92,23 @@ def _walk(table: Sparse, values: Tokens, run: Run, rules: CategoricalRules, inve
     for record, label in enumerate(run.labels):
         chances = run.evidence[record]
         if values.bounds[record] == values.bounds[record + 1]:
-            fill(chances, 1.0)
+            chances[:] = 1.0
             continue
         value = values.items[values.bounds[record]]
         look_ahead(table, values.items, values.bounds[record])
         cells = cells_of(table, value.hash)
         run.unseen[record] = len(cells) == 0
         if not len(cells):
-            fill(chances, 1.0)
+            chances[:] = 1.0
         elif shrink:
             seen = sum_of(cells)
             trust = seen / (seen + shrink)
             pulled = max(trust * shrink / max(everything, seen), FAINTEST)
-            fill(chances, pulled)
+            chances[:] = pulled
             for cell in cells:
                 chances[np.uint64(cell.column)] = pulled + trust * cell.count * inverses[np.uint64(cell.column)]
         else:
-            fill(chances, alpha)
+            chances[:] = alpha
             for cell in cells:
                 chances[cell.column] += cell.count
             for column in range(len(chances)):

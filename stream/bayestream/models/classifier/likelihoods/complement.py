@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream.kernels.jit import Step, fill, kernel
+from bayestream.kernels.jit import Step, kernel
 from bayestream.models.classifier.likelihoods.bag import (
     Bag,
     BagLikelihood,
@@ -31,7 +31,7 @@ def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run) -> None:
     """-log((the token's count in the other classes + alpha) / (their total + alpha * vocabulary))."""
     alpha = bag.alpha
     for record in range(len(run.labels)):
-        fill(run.evidence[record], 0.0)
+        run.evidence[record] = 0.0
         known = 0.0
         for number in range(find_tokens(table, bag, run, record)):
             at, start, end = token_found(bag, record, number)

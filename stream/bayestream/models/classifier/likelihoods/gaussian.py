@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayestream.config import Config
-from bayestream.kernels.jit import Array, Step, fill, kernel, kernel_step
+from bayestream.kernels.jit import Array, Step, kernel, kernel_step
 from bayestream.kernels.tokens import TOKEN, Holder, Tokens, bounds_of
 from bayestream.models.classifier.likelihoods.base import Features, Likelihood, Run, as_one_piece
 from bayestream.records.batch import Records
@@ -132,7 +132,7 @@ def _observe_all(moments: Array, numbers: Tokens, run: Run, start: int, stop: in
 @kernel
 def _walk(moments: Array, numbers: Tokens, run: Run, shapes: Array) -> None:
     for record, label in enumerate(run.labels):
-        fill(run.evidence[record], 0.0)
+        run.evidence[record] = 0.0
         for number in numbers.items[numbers.bounds[record] : numbers.bounds[record + 1]]:
             _score(moments, number.times, shapes[0], shapes[1], run.evidence[record])
             if label >= 0:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream.kernels.jit import Array, Step, fill, kernel
+from bayestream.kernels.jit import Array, Step, kernel
 from bayestream.models.classifier.likelihoods.bag import (
     Bag,
     BagLikelihood,
@@ -42,8 +42,8 @@ def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, shrink: flo
         evidence, everything, known = run.evidence[record], table.totals.sum(), 0.0
         for column in range(len(evidence)):
             per_count[column] = everything / (shrink * max(table.totals[column], FAINTEST)) if shrink else 1 / bag.alpha
-        fill(evidence, 0.0)
-        fill(products, 1.0)
+        evidence[:] = 0.0
+        products[:] = 1.0
         for number in range(find_tokens(table, bag, run, record)):
             at, start, end = token_found(bag, record, number)
             weight = bag.scoring[at]

@@ -14,7 +14,7 @@ from bayestream import limits
 from bayestream.config import Config
 from bayestream.config.names import text_of
 from bayestream.features.text import UNIT, Tokeniser, TokenRules, find_units
-from bayestream.kernels.jit import Array, Step, fill, kernel
+from bayestream.kernels.jit import Array, Step, kernel
 from bayestream.kernels.packing import pack_strings, string_at
 from bayestream.kernels.tokens import TOKEN, Tokens, extend_hash
 from bayestream.models.classifier.likelihoods.bag import HALF_WORTH_TOKENS, MOST_TOKENS_WORTH
@@ -106,7 +106,7 @@ def _walk(words: Sparse, histories: Scoped, run: Run, settings: NgramRules, chan
     for record, label in enumerate(run.labels):
         evidence, known, is_known = run.evidence[record], 0, False
         first, last = tokens.bounds[record], tokens.bounds[record + 1]
-        fill(evidence, 0.0)
+        evidence[:] = 0.0
         for at in range(first, last):
             if tokens.items[at].times:
                 is_known = len(cells_of(words, tokens.items[at].hash)) > 0
@@ -132,7 +132,7 @@ def _walk(words: Sparse, histories: Scoped, run: Run, settings: NgramRules, chan
 def _weigh_word(words: Sparse, histories: Scoped, items: Array, settings: NgramRules, chances: Array) -> None:
     """The log probability in each class of the word that `items` begins with."""
     word = items[0]
-    fill(chances, settings.alpha)
+    chances[:] = settings.alpha
     for cell in cells_of(words, word.hash):
         chances[cell.column] += cell.count
     for column in range(len(chances)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream.features.text import write_character
-from bayestream.kernels.jit import Array, fill, kernel, kernel_step
+from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.tokens import TOKEN
 from bayestream.tables.sparse import Sparse, cells_of, count, count_in
 
@@ -64,7 +64,7 @@ def read_word(text: Array, codes: Array) -> int:
 @kernel_step
 def mark_places(typed: Array, places: Array) -> None:
     """For each character, a bit for each place where `typed` has it."""
-    fill(places, 0)
+    places[:] = 0
     for at in range(1, len(typed) - 1):
         places[typed[at] % PLACES] |= 1 << (at - 1)
 

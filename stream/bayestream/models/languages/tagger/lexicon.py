@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream.kernels.jit import Array, fill, kernel, kernel_step
+from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.tokens import Tokens, extend_hash, mix, whole_values
 from bayestream.models.languages.counting import derive, derived_table, opened
 from bayestream.tables.counts import CountTable
@@ -61,7 +61,7 @@ class WordTable(CountTable):
 def guess_tags(lexicon: Lexicon, words: Words, at: int, chances: Array) -> None:
     """Fills in P(tag | word), up to a constant."""
     cells = cells_of(lexicon.words, words.exact.items[at].hash)
-    fill(chances, 0.0)
+    chances[:] = 0.0
     if sum_of(cells) < COMMON:
         _guess_by_form(lexicon, words, at, chances)
         _refine(chances, cells_of(lexicon.folded, words.folded.items[at].hash), FOLDED_DOUBT)

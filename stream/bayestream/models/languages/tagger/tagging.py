@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream.kernels.jit import Array, fill, kernel, kernel_step
+from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.tokens import Tokens
 from bayestream.models.languages.base import WalkPlan
 from bayestream.models.languages.counting import count_pair
@@ -83,7 +83,7 @@ def tag_and_learn(
                 marks.loss -= np.log(max(chance, LEAST_PROBABILITY))
         if plan.is_learned[record]:
             _learn(tables, sentences, first, last, record)
-            fill(scratch.is_current, False)
+            scratch.is_current[:] = False
 
 
 @kernel
@@ -168,7 +168,7 @@ def _weigh_triples(tables: TaggerArrays, scratch: TagScratch, position: int) -> 
     for a in range(trellis.sizes[position - 2]):
         for b in range(trellis.sizes[position - 1]):
             if trellis.forward[position - 1, a, b] < PATH_BEAM:
-                fill(trellis.weights[position, a, b], 0.0)
+                trellis.weights[position, a, b] = 0.0
                 continue
             history = scoped_hash(tags[trellis.candidates[position - 2, a]], tags[trellis.candidates[position - 1, b]])
             cells = cells_of(tables.transitions, history)

@@ -14,6 +14,7 @@ import msgspec
 import data
 from bayestream import Model
 from bayestream.engine import Engine, encode
+from bayestream.features.secrets import conceal
 from bayestream.files.configs import load_config
 from bayestream.formats.encoder import ProducerRecord
 from bayestream.kernels.jit import kernel_step
@@ -130,7 +131,8 @@ PLAIN_FORMS = {
     "features.categories:REMEMBERED_NAMES": (0, "map cells"),
     "formats.json.reader:_is_plain_key": (nothing, "crime"),
     "formats.json.writer:write_objects": (write_one_by_one, "crime"),
-    "formats.mail.reader:_unencoded_text": (nothing, "mail"),
+    "formats.mail.parts:_changes_the_body": (lambda _: True, "mail"),
+    "features.secrets:concealed": (lambda texts: list(map(conceal, texts)), "mail"),
     "kernels.intrinsics:prefetch": (no_prefetch, "mail"),
     "kernels.intrinsics:copy_bytes": (copy_by_loop, "crime"),
     "kernels.intrinsics:find_byte": (find_by_loop, "mail"),

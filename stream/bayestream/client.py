@@ -16,12 +16,13 @@ from bayestream.config.names import name_of
 from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, ConfigError, RecordError
 from bayestream.files.configs import load_config
-from bayestream.formats import Record
+from bayestream.formats import Record, format_of
 from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
 from bayestream.formats.json import encode_object
 from bayestream.records.columns import join_ids
 from bayestream.records.messages import Partition
 from bayestream.service.broker import Broker, Topic, connect, kafka_failures
+from bayestream.service.origins import with_origins
 
 Id = str | int | list[str | int]
 UNCONFIRMED_RECORDS, UNCONFIRMED_BYTES = 20_000, 64 << 20
@@ -72,6 +73,14 @@ class Client:
         topic = self.config.events_topic
         for message in messages:
             self._produce(topic, message)
+
+    def send_file(self, messages: Iterable[ProducerRecord], digest: Callable[[], bytes | None]) -> None:
+        """Sends one file's records so that they are learned once, however often the file is sent."""
+        # A document's id is a hash of its bytes, which is all that the ledger needs.
+        needs_origins = format_of(self.config).is_structured or not self.config.has_ledger
+        if needs_origins and (found := digest()):
+            messages = with_origins(messages, found, self._topic(self.config.events_topic).partitions)
+        self.send_all(messages)
 
     def label(self, id: Id, label: Any) -> None:
         """A late label or a correction. None takes the label back."""
@@ -177,7 +186,7 @@ class Client:
                     max_block_ms=15_000,
                 )
         try:
-            receipt = self._producer.send(topic, message.value, message.key, message.headers)
+            receipt = self._producer.send(topic, message.value, message.key, message.headers, message.partition)
         except Exception:
             with kafka_failures(self.servers):
                 raise

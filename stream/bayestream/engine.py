@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import accumulate, compress
+from itertools import accumulate, chain, compress
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from bayestream.config import Config
 from bayestream.formats.decoder import Decoder
 from bayestream.formats.json.writer import write_objects
+from bayestream.kernels.jit import Array
 from bayestream.models import build_kind
 from bayestream.models.kind import Answers, Mode, Role
+from bayestream.models.receipts import Receipts
 from bayestream.records.batch import Records
 from bayestream.records.messages import Headers, Messages
 
@@ -59,16 +62,33 @@ class Engine:
         self.decode = Decoder(config)
         self.format = self.decode.format
         self.kind = build_kind(config, role)
+        self.receipts = Receipts()
+        self.kind.keep(self.receipts)
 
     def process(self, messages: Messages, mode: Mode, refused: Mapping[int, str] | None = None) -> Iterator[Outcome]:
         """A checkpoint may end after any outcome. `refused` maps offsets to be rejected to the reason."""
         decoded = ((start, self._decode(messages[start:stop], refused)) for start, stop in slices(messages.values))
         is_worth_a_thread = self.format.is_slow_to_parse and len(messages.values) >= THREAD_RECORDS
         for start, records in _ahead(decoded) if is_worth_a_thread else decoded:
+            is_new_row = None
+            if mode.learn and records.origins.any():
+                records.is_resent = self.receipts.find_resent(records)
+                is_new_row = (records.origins[:, 0] > 0) & ~records.is_resent
             for answers in self.kind.score_and_learn(records, mode):
+                if is_new_row is not None:
+                    self._note_rows(records, is_new_row, slice(answers.start, answers.stop))
                 yield self._outcome(records, answers, messages, start)
             if mode.learn:
-                yield from (Outcome(start + records.size) for _ in self.kind.tidy())
+                tidying = chain(self.kind.tidy(), self.receipts.sweep(self.kind.role.partitions))
+                yield from (Outcome(start + records.size) for _ in tidying)
+
+    def rehearse(self) -> Iterator[Outcome]:
+        """Learns a few harmless, made-up records, so it is only for a model that will be thrown away."""
+        examples = self.kind.examples() if self.format.is_structured else [b"Content-Type: text/html\n\nb"] * 3
+        values = list[bytes | None](map(self.format.write, examples))
+        labels = [str(label).encode() for label in [*(self.config.input.labels or "ab")][:2] * 2]
+        headers: list[Headers] = [[("label", label), ("id", label)] for label in labels[: len(values)]]
+        return self.process(Messages(values, headers, list(range(len(values))), 0, [0.0] * len(values)), Mode())
 
     def reject(self, reason: str, topic: str, source: Source, value: bytes | None) -> Reject:
         self.kind.scorecard.metrics.add("rejected", 1)
@@ -85,6 +105,12 @@ class Engine:
         records.problems |= bad
         records.ids()
         return records
+
+    def _note_rows(self, records: Records, is_new_row: Array, part: slice) -> None:
+        """A rejected row gets no receipt, so that it can be sent again under a mended config."""
+        accepted = records.accepted()[part]
+        self.receipts.add_learned(records, part.start + np.flatnonzero(is_new_row[part] & accepted))
+        self.kind.scorecard.metrics.add("repeats", int((records.is_resent[part] & accepted).sum()))
 
     def _outcome(self, records: Records, answers: Answers, messages: Messages, shift: int) -> Outcome:
         start, stop = answers.start, answers.stop
@@ -124,12 +150,7 @@ class Engine:
 def load_kernels(config: Config) -> None:
     """Runs made-up records through a scratch model, so that no real one waits for the compiler."""
     scratch = Engine(config, Role(saves=True))
-    examples = scratch.kind.examples() if scratch.format.is_structured else [b"To: a\n\nb"] * 3
-    values = list(map(scratch.format.write, examples))
-    labels = [str(label).encode() for label in [*(config.input.labels or "ab")][:2] * 2]
-    headers: list[Headers] = [[("label", label), ("id", label)] for label in labels[: len(values)]]
-    messages = Messages([*values], headers, list(range(len(values))), 0, [0.0] * len(values))
-    for _ in scratch.process(messages, Mode()):
+    for _ in scratch.rehearse():
         scratch.kind.drain()
     for change in scratch.kind.dump():
         scratch.kind.merge(change)

@@ -1,6 +1,7 @@
 """The long form of the fault suite."""
 
 import argparse
+import math
 import random
 from collections import Counter
 from contextlib import ExitStack
@@ -9,12 +10,13 @@ from tempfile import TemporaryDirectory
 
 from bayestream.config.servers import Servers
 from bayestream_workers.local.servers import HOST, Kafka, free_port
-from faults.chaos import QUICK_FAULTS, SLOW_FAULTS, Chaos, breakable_redis
+from faults.chaos import QUICK_FAULTS, SLOW_FAULTS, Chaos, FailoverChaos, breakable_redis
 from faults.workloads import Beliefs, Crime, Everything, Fading, Spam, Urn
-from support.servers import SHORT_TIMEOUTS, started
+from support.servers import SHORT_TIMEOUTS, Sentinels, started
 
 # Each workload's share of the faults and the records.
-SHARES = {Everything: 0.5, Fading: 0.1, Spam: 0.1, Crime: 0.15, Urn: 0.075, Beliefs: 0.075}
+SHARES = {Everything: 0.45, Fading: 0.1, Spam: 0.1, Crime: 0.15, Urn: 0.075, Beliefs: 0.075}
+FAILOVER_SHARE = 0.05
 QUICK_ODDS = (5, 5, 5, 2, 1, 1)
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -30,12 +32,17 @@ with TemporaryDirectory() as scratch, ExitStack() as stack:
         started(stack, breakable_redis(Path(scratch))),
     )
     servers = Servers(kafka=f"{HOST}:{kafka.port}", **SHORT_TIMEOUTS)
-    for workload, share in SHARES.items():
-        count, records = round(options.faults * share), round(options.records * share)
-        faults = [*SLOW_FAULTS * (count // 100), *chance.sample(SLOW_FAULTS, min(count, 3))]
-        faults += chance.choices(QUICK_FAULTS, QUICK_ODDS, k=count - len(faults))
+    sentinels = Sentinels(stack, Path(scratch))
+    for workload, share in [*SHARES.items(), (None, FAILOVER_SHARE)]:
+        count, records = math.ceil(options.faults * share), round(options.records * share)
+        run = Path(scratch), workload or Everything, options.seed, records / count / 3
+        if workload:
+            faults = [*SLOW_FAULTS * (count // 60), *chance.sample(SLOW_FAULTS, min(count, 5))]
+            faults += chance.choices(QUICK_FAULTS, QUICK_ODDS, k=count - len(faults))
+            chaos = Chaos(servers, kafka, redis, *run)
+        else:
+            faults, chaos = (["fail_over", "kill"] * count)[:count], FailoverChaos(servers, sentinels, *run)
         chance.shuffle(faults)
-        chaos = Chaos(servers, kafka, redis, Path(scratch), workload, options.seed, per_second=records / count / 3)
         try:
             events, labels = chaos.run(
                 faults, records, lambda fault, seconds: print(f"  {fault}: {seconds:.1f} s", flush=True)
@@ -43,15 +50,10 @@ with TemporaryDirectory() as scratch, ExitStack() as stack:
         except BaseException:
             print(chaos.service.log.read_text()[-5000:])
             raise
-        print(
-            f"{workload.__name__}: {len(faults)} faults, {events:,} records, {labels:,} late labels: exact", flush=True
-        )
-        print(
-            *(line for line in chaos.service.log.read_text().splitlines(True) if "stuck" in line or "no place" in line),
-            sep="",
-            end="",
-        )
-        chaos.service.redis.flushall()
+        name = type(chaos.workload).__name__
+        print(f"{name}: {len(faults)} faults, {events:,} records, {labels:,} late labels: exact", flush=True)
+        if workload:
+            chaos.service.redis.flushall()
         survived.update(faults)
         total += events
 print(f"{survived.total()} faults over {total:,} records, nothing lost or doubled: {dict(survived)}")

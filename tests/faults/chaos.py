@@ -5,18 +5,21 @@ import random
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 
 import psutil
+from kafka import KafkaProducer
 
 from bayestream_workers.local.servers import HOST, Redis, free_port
 from faults.checker import check
 from faults.lossy_proxy import LossyProxy
-from support.service import Service, wait_for, workers_of
+from faults.rigged_service import COMMAND
+from support.logs import cut_log, expire_group
+from support.service import Message, Service, kill_tree, wait_for, workers_of
 
 RIGGED = (sys.executable, str(Path(__file__).with_name("rigged_worker.py")))
 STEPS = ("claimed", "produced", "offsets-sent", "committed", "checkpointed")
@@ -34,6 +37,9 @@ class Chaos:
 
     def __init__(self, servers, kafka, redis, folder, workload, seed, per_second=1000):
         self.kafka, self.redis, self.proxy = kafka, redis, LossyProxy(redis.port)
+        # Records that were processed before Kafka lost them.
+        self.lost = []
+        self.feeding = Lock()
         self.session_seconds = servers.kafka_session_seconds
         self.chance, self.workload = random.Random(seed), workload(random.Random(seed))
         servers = replace(servers, redis=f"redis://{HOST}:{redis.port}")
@@ -52,7 +58,7 @@ class Chaos:
             if self.workload.history:
                 service.produce(self.workload.history)
                 service.drain()
-            self.supervisor = service.start("--workers", 2)
+            self.supervisor = self.start("--workers", 2)
             feeder.start()
             self.await_flow(240)
             service.redis.save()
@@ -68,19 +74,23 @@ class Chaos:
             feeder.join()
             self.stop()
             service.drain()
-            return check(service, self.workload)
+            return check(service, self.workload, self.lost)
         finally:
             self.is_fed.set()
             service.close()
             self.proxy.shutdown()
 
+    def start(self, *arguments):
+        return self.service.start(*arguments, command=COMMAND)
+
     def feed(self):
         producer, topic = self.service.producer, self.service.topic
         while not self.is_fed.wait(TICK_SECONDS):
-            for value, headers, key in islice(self.events, self.per_tick):
-                producer.send(topic("events"), value, key, headers)
-            self.sent += self.per_tick
-            producer.flush()
+            with self.feeding:
+                for value, headers, key in islice(self.events, self.per_tick):
+                    producer.send(topic("events"), value, key, headers)
+                self.sent += self.per_tick
+                producer.flush()
             for label in self.workload.labels():
                 producer.send(topic("labels"), json.dumps(label).encode(), label["id"].encode())
         producer.flush()
@@ -136,7 +146,7 @@ class Chaos:
         assert rigged.wait(60) == 0
 
     def join_and_leave(self):
-        extra = self.service.start()
+        extra = self.start()
         wait_for(lambda: any(self.is_serving(worker) for worker in workers_of(extra)))
         time.sleep(self.chance.uniform(0, 1))
         extra.terminate()
@@ -173,12 +183,39 @@ class Chaos:
         self.kafka.stop(0)
         self.kafka.start()
 
+    def poison(self, how):
+        """Every worker that takes the partition over fails on it too, until one is on probation."""
+        rejected = self.service.producer.send(self.service.topic("events"), self.workload.poison(how)).get(60)
+        wait_for(lambda: self.service.hash("offsets").get(str(rejected.partition), 0) > rejected.offset, 200)
+
+    def expire_group(self):
+        kill_tree(self.supervisor)
+        expire_group(self.service)
+        self.supervisor = self.start("--workers", 2)
+
+    def cut_log(self):
+        service, topic = self.service, self.service.topic("events")
+        with self.feeding, closing(KafkaProducer(**service.servers.kafka_python())) as producer:
+            doomed = list(islice(self.workload.plain_events(), 30))
+            receipts = [producer.send(topic, value, key, headers, 0) for value, headers, key in doomed]
+            offsets = [receipt.get(60).offset for receipt in receipts]
+            self.lost += [
+                Message(topic, 0, at, key, value, headers)
+                for at, (value, headers, key) in zip(offsets, doomed, strict=True)
+            ]
+            wait_for(lambda: service.hash("offsets")["0"] > offsets[-1])
+            service.redis.save()
+            producer.close()
+            self.kafka.stop(0)
+            cut_log(self.kafka, topic, 0, offsets[0])
+            self.kafka.start()
+
     def start_without(self, name):
         server = getattr(self, name)
         self.stop()
         self.service.redis.save()
         server.stop(0)
-        self.supervisor = self.service.start("--workers", 2)
+        self.supervisor = self.start("--workers", 2)
         time.sleep(1)
         logged = self.service.log.stat().st_size
         wait_for(lambda: b"cannot reach" in self.service.log.read_bytes()[logged:])
@@ -186,8 +223,21 @@ class Chaos:
         self.service.redis.connection_pool.disconnect()
 
 
+class FailoverChaos(Chaos):
+    """On a master and its replica, behind Sentinel."""
+
+    def __init__(self, servers, sentinels, *arguments, **options):
+        super().__init__(servers, None, sentinels.nodes[0], *arguments, **options)
+        self.sentinels, self.service.environment["BAYESTREAM_REDIS"] = sentinels, sentinels.url
+
+    def fail_over(self):
+        self.sentinels.fail_over()
+        self.service.redis = self.sentinels.master()
+
+
 QUICK_FAULTS = ("kill", "roll_redis_back", "lose_reply", "fill_redis", "join_and_leave", "add_partition")
 DEATHS = tuple(f"kill_at:{step}" for step in STEPS)
 STANDSTILLS = ("freeze", "freeze_in_replay", "start_without:redis")
-KAFKA_FAULTS = ("restart_kafka", "start_without:kafka")
-SLOW_FAULTS = (*DEATHS, *STANDSTILLS, *KAFKA_FAULTS)
+KAFKA_FAULTS = ("restart_kafka", "start_without:kafka", "cut_log")
+STOPPAGES = ("poison:crash", "poison:raise", "poison:bomb", "expire_group")
+SLOW_FAULTS = (*DEATHS, *STANDSTILLS, *KAFKA_FAULTS, *STOPPAGES, "poison:hang")

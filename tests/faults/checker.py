@@ -4,9 +4,9 @@ import json
 from collections import Counter
 
 
-def check(service, workload):
-    """Returns how many records and labels there were."""
-    events, labels = list(service.messages("events")), list(service.messages("labels"))
+def check(service, workload, lost=()):
+    """Returns how many records and labels there were. `lost` are records that Kafka lost after they were read."""
+    events, labels = [*lost, *service.messages("events")], list(service.messages("labels"))
     accepted = [event for event in events if not workload.is_bad(event.value)]
     valid_labels = [label for message in labels if (label := json.loads(message.value))["id"] != "never sent"]
 
@@ -22,8 +22,8 @@ def check(service, workload):
     refused += places(message for message in labels if b"never sent" in message.value)
     for suffix, expected in (("predictions", published), ("rejected", refused)):
         found = sources(suffix)
-        lost, doubled = expected - found, found - expected
-        assert not lost, f"{lost.total()} lost from {suffix}"
+        missing, doubled = expected - found, found - expected
+        assert not missing, f"{missing.total()} lost from {suffix}"
         assert not doubled, f"{doubled.total()} doubled in {suffix}"
     assert service.metric("records") == len(accepted), "records miscounted"
     assert service.metric("rejected") == refused.total(), "rejects miscounted"

@@ -3,19 +3,24 @@
 python rigged_worker.py MODEL RIG TRANSACTIONAL_ID
 """
 
+import math
 import os
 import signal
 import sys
+import time
 from dataclasses import replace
 from itertools import count
 from threading import Event
 
+from bayestream import engine
 from bayestream.config.servers import Servers
 from bayestream.engine import Engine
 from bayestream.files.configs import load_config
+from bayestream.service import log_reader
 from bayestream.store.model_store import ModelStore
 from bayestream_workers.terminal import start_logging
 from bayestream_workers.worker import publisher
+from bayestream_workers.worker.assignment import Assignment
 from bayestream_workers.worker.cursor import Cursor
 from bayestream_workers.worker.job import Job
 from bayestream_workers.worker.loop import Worker
@@ -63,14 +68,48 @@ def hang_in_a_commit():
     Producer.send_offsets_to_transaction = lambda *arguments: Event().wait() if next(calls) == 1 else send(*arguments)
 
 
-def raise_on_poison():
-    decode = Engine._decode
+def break_the_model():
+    """Once the worker has warmed up, every record fails."""
+    init = Assignment.__init__
 
-    def rigged(self, messages, refused):
-        records = decode(self, messages, refused)
-        return 1 / 0 if any(b"poison" in (value or b"") for value in messages.values) else records
+    def rigged(self, *arguments):
+        init(self, *arguments)
+        self.engine.decode = lambda _: 1 / 0
 
-    Engine._decode = rigged
+    Assignment.__init__ = rigged
+
+
+def store_old_records_slowly():
+    """As tiered storage before Kafka 3.8: a read takes three seconds, and is cancelled if its fetch is shorter."""
+    new_consumer = log_reader.new_consumer
+
+    class Slow:
+        def __init__(self, servers, group, settings):
+            self.consumer, self.fetch_ms, self.ready = (
+                new_consumer(servers, group, settings),
+                settings["fetch.wait.max.ms"],
+                0,
+            )
+
+        def __getattr__(self, name):
+            return getattr(self.consumer, name)
+
+        def assign(self, places):
+            is_old = places[0].topic.endswith(".events") and places[0].offset == 0
+            self.ready = time.monotonic() + (3 if self.fetch_ms >= 3000 else math.inf) if is_old else 0
+            self.consumer.assign(places)
+
+        def poll(self, seconds):
+            return self.consumer.poll(seconds) if time.monotonic() > self.ready else time.sleep(seconds)
+
+    log_reader.new_consumer = Slow
+
+
+def work_slowly():
+    """A batch then outlasts the transaction's timeout."""
+    process = Engine.process
+    engine.SLICE_RECORDS = 10
+    Engine.process = lambda *arguments: (time.sleep(0.1) or outcome for outcome in process(*arguments))
 
 
 # The first commit of each assignment only proves membership, so these strike at a later one.
@@ -88,7 +127,9 @@ RIGS = DEATHS | {
     "dies-halfway": lambda: strike_after(ModelStore, "save", when=is_counting),
     "publishes-replays": publish_replays,
     "saves-no-offsets": save_counts_without_offsets,
-    "poisoned": raise_on_poison,
+    "broken": break_the_model,
+    "slow-storage": store_old_records_slowly,
+    "slow-work": work_slowly,
     "commit-hangs": hang_in_a_commit,
 }
 

@@ -8,12 +8,12 @@ from itertools import islice
 
 import pytest
 
-from bayestream_workers.local.servers import HOST, Kafka, free_port
-from faults.chaos import DEATHS, KAFKA_FAULTS, QUICK_FAULTS, RIGGED, STANDSTILLS, Chaos, breakable_redis
+from bayestream_workers.local.servers import HOST
+from faults.chaos import DEATHS, KAFKA_FAULTS, QUICK_FAULTS, RIGGED, STANDSTILLS, STOPPAGES, Chaos, breakable_redis
 from faults.checker import check
 from faults.workloads import Beliefs, Crime, Everything, Fading, Spam, Urn
 from support.offline import Stream
-from support.servers import started
+from support.servers import new_kafka, started
 from support.service import kill_tree, wait_for
 
 pytestmark = pytest.mark.timeout(500)
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.timeout(500)
 @pytest.mark.parametrize(
     ("workload", "faults"),
     [
-        *((Everything, faults) for faults in (KAFKA_FAULTS, STANDSTILLS, DEATHS, QUICK_FAULTS)),
+        *((Everything, faults) for faults in (KAFKA_FAULTS, STOPPAGES, STANDSTILLS, DEATHS, QUICK_FAULTS)),
         (Fading, ["roll_redis_back", "lose_reply"]),
         (Spam, ["kill", "roll_redis_back"]),
         (Crime, ["kill", "roll_redis_back"]),
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.timeout(500)
 )
 def test_nothing_is_lost_or_doubled(servers, tmp_path, workload, faults):
     with ExitStack() as stack:
-        kafka = started(stack, Kafka(tmp_path / "kafka", free_port())) if faults == KAFKA_FAULTS else None
+        kafka = started(stack, new_kafka(tmp_path)) if faults == KAFKA_FAULTS else None
         servers = replace(servers, kafka=f"{HOST}:{kafka.port}") if kafka else servers
         redis = started(stack, breakable_redis(tmp_path))
         events, _ = Chaos(servers, kafka, redis, tmp_path, workload, seed=7, per_second=500).run(faults)
@@ -60,16 +60,6 @@ def test_the_checker_catches_a_broken_protocol(service, rig, complaint):
     model.drain()
     with pytest.raises(AssertionError, match=complaint):
         check(model, workload)
-
-
-def test_a_record_that_raises_is_rejected_alone(service):
-    model = service("urn")
-    model.produce([{"ball": "red", "note": "poison" if number == 7 else ""} for number in range(20)])
-    model.start("poisoned", "rigged", command=RIGGED)
-    model.await_metric("records", 19)
-    (reject,) = model.rejects()
-    assert (reject["source"]["offset"], reject["reason"]) == (7, "internal error: ZeroDivisionError: division by zero")
-    assert len(model.predictions()) == 19
 
 
 def test_nothing_is_saved_while_a_commit_hangs_and_the_worker_gets_past_it(service):

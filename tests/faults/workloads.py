@@ -10,6 +10,7 @@ from statistics import fmean
 from pytest import approx
 
 from bayestream_workers.cli.demo import streams
+from faults.poison import nested
 from support.configs import textbook
 
 BAD_RECORD = b"{not json"
@@ -32,7 +33,19 @@ class Workload:
         return []
 
     def is_bad(self, value):
-        return value == BAD_RECORD
+        return value == BAD_RECORD or b"poison:" in value
+
+    def plain_events(self):
+        """Events that no label will refer to."""
+        return self.events()
+
+    def poison(self, how):
+        """A bomb needs no rigged worker."""
+        return (
+            b'{"note": "poison:", "deep": ' + b"[" * 100_000
+            if how == "bomb"
+            else b'{"note": "poison:%b"}' % how.encode()
+        )
 
     def check(self, service, events, labels):
         """`events` are the accepted messages, and `labels` the valid late labels, as Kafka has them."""
@@ -89,6 +102,11 @@ class Everything(Workload):
                 self.awaiting_label.append(record["id"])
             else:
                 yield as_event(record, record["shop"])
+
+    def plain_events(self):
+        while True:
+            record = {"id": f"plain {self.chance.random()}", "words": "w1", "colour": "red", "size": 1e6, "rare": "v1"}
+            yield as_event(record | {"shop": "s0", "at": 1_600_000_000, "label": "a"})
 
     def labels(self):
         chance, ids = self.chance, self.awaiting_label
@@ -180,6 +198,12 @@ class Beliefs(Workload):
             # A repeat is no new evidence.
             yield from [as_event(draw, draw["trial"])] * (2 if self.chance.random() < 0.05 else 1)
 
+    def plain_events(self):
+        while True:
+            yield as_event(
+                {"id": f"plain {self.chance.random()}", "trial": "plain", "ball": self.chance.choice(["red", "green"])}
+            )
+
     def check(self, service, events, labels):
         draws = {draw["id"]: draw for draw in (json.loads(event.value) for event in events) if "label" not in draw}
         check_log_odds(service, draws.values(), prior_odds=2, red_odds=0.6 / 0.4)
@@ -205,6 +229,9 @@ class Spam(Workload):
         for mail, label in streams.mails(self.chance):
             yield mail, [("label", label.encode())], None
 
+    def poison(self, how):
+        return nested(12_000, b"poison:") if how == "bomb" else super().poison(how)
+
     def check(self, service, events, labels):
         most = defaultdict(Counter)
         for event in events:
@@ -222,6 +249,11 @@ class Crime(Workload):
 
     def events(self):
         return (as_event(report, report["id"]) for report in streams.crime_reports(self.chance))
+
+    def plain_events(self):
+        return (
+            as_event(report | {"id": f"plain {self.chance.random()}"}) for report in streams.crime_reports(self.chance)
+        )
 
     def check(self, service, events, labels):
         reports = [json.loads(event.value) for event in events]

@@ -37,6 +37,7 @@ def test_up_keeps_its_data_and_leaves_no_child(service, tmp_path):
                 assert urn.state()["outcomes"] == {"red": draws}
             finally:
                 process.send_signal(stop)
+        assert [path.stat().st_mode & 0o077 for path in (tmp_path / "data", *(tmp_path / "data").glob("*/"))] == [0] * 3
         assert (process.returncode, len(children)) == (0, 2)
         assert not [child for child in children if child.is_running()]
     with socket.create_server((HOST, ports[1])):

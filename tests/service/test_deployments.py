@@ -141,7 +141,7 @@ def test_a_user_who_may_not_create_topics(service, secured):
     model.create("predictions")
     model.create("rejected")
     said = model.drain().stderr
-    assert "running without late labels" in said
+    assert ("running without late labels" in said, "running without bookmarks" in said) == (True, True)
     assert SECRET not in said
     assert model.hash("classes") == {"a": 1}
 

@@ -42,9 +42,10 @@ def some_changes(chance, as_of, observed):
     yield Change(
         "sequences", *(("set", names, moments) if chance.random() < 0.5 else ("remove", names, [0] * len(names)))
     )
-    if chance.random() < 0.2:
+    # A sequence may be dropped and return within one checkpoint.
+    if is_dropped := chance.random() < 0.3:
         yield Change(f"evidence:{sequence}", "drop")
-    else:
+    if not is_dropped or chance.random() < 0.5:
         yield Change(
             f"evidence:{sequence}", "sum", ["a", "b"], chance.choices([0.0, -0.7, 3.0, -math.inf], [5, 5, 5, 1], k=2)
         )

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import os
 import random
+import subprocess
 from itertools import islice
 
 import pytest
@@ -11,7 +13,7 @@ from kafka.structs import OffsetAndMetadata
 
 from bayestream import Model
 from bayestream_workers.cli.demo import streams
-from support.service import SAVED, wait_for
+from support.service import BAYESTREAM, SAVED, wait_for
 
 DRAWS = [{"ball": "red"}] * 3
 
@@ -84,7 +86,7 @@ def test_a_model_of_many_keys_is_swapped_whole_and_a_bad_file_changes_nothing(se
         assert complaint in urn.cli("import", bad, code=1).stderr
     assert urn.tables("posterior:*") == keys
     urn.cli("reset", "--yes")
-    assert urn.tables() == ["meta", "offsets", "starts"]
+    assert urn.tables() == ["meta", "offsets", "published", "starts"]
     urn.cli("import", backup)
     assert (urn.tables("posterior:*"), urn.tables("staged*")) == (keys, [])
     assert urn.hash("posterior:2999") == pytest.approx({"A": 0.7, "B": 0.3})
@@ -166,3 +168,13 @@ def test_a_reset_still_scores_the_backlog_and_latest_skips_it(service):
     urn.drain(late.path)
     assert (len(urn.predictions()), urn.metric("records"), urn.tables("posterior:*")) == (6, 0, [])
     assert (late.predictions(), late.hash("offsets")) == ([], {"0": 3})
+
+
+def test_export_and_import_through_a_pipe(service):
+    urn, elsewhere = urn_with_three_draws(service), service("urn")
+    backup = subprocess.check_output(
+        [*BAYESTREAM, "export", urn.path, "-"], env={**os.environ, **urn.environment}, cwd=urn.folder
+    )
+    assert "standard input is cut short" in elsewhere.cli("import", "-", stdin=backup[:-9], code=1).stderr
+    elsewhere.cli("import", "-", "--start", "earliest", stdin=backup)
+    assert (elsewhere.hash("outcomes"), (urn.folder / "-").exists()) == ({"red": 3}, False)

@@ -16,7 +16,7 @@ from bayestream_workers.cli.demo import streams
 from bayestream_workers.local.servers import free_port
 from faults.chaos import RIGGED
 from support.configs import textbook
-from support.service import bayestream, wait_for, workers_of
+from support.service import BAYESTREAM, bayestream, wait_for, workers_of
 
 COLOURS = textbook(
     {"colour": {"likelihood": "categorical"}, "size": {"likelihood": "gaussian"}}, labels={"wait_seconds": 2}
@@ -299,3 +299,18 @@ def test_the_urn_through_kafka_and_redis(service):
     assert urn.hash("posterior:short") == pytest.approx(published[11]["posterior"])
     assert urn.hash("posterior:default")["A"] == pytest.approx(0.5, abs=1e-6) == published[-1]["posterior"]["A"]
     assert next(urn.messages("predictions")).key == b"short"
+
+
+def test_a_send_that_is_interrupted_and_run_again_counts_each_row_once(service, tmp_path):
+    model, urn = service(COLOURS, input={"partitions": 3}), service("urn")
+    (tmp_path / "rows.csv").write_text("colour,label\n" + "red,a\nred,a\nblue,b\nred,b\n" * 20_000)
+    (tmp_path / "draws.csv").write_text("ball\nred\nred\n")
+    model.create("events", 3)
+    sending = model.start(tmp_path / "rows.csv", command=(*BAYESTREAM, "send"))
+    wait_for(lambda: next(model.messages("events"), None))
+    sending.kill()
+    model.cli("send", tmp_path / "rows.csv")
+    urn.cli("send", tmp_path / "draws.csv", tmp_path / "draws.csv")
+    model.drain(urn.path)
+    assert (model.hash("classes"), model.metric("repeats") > 0) == ({"a": 40_000, "b": 40_000}, True)
+    assert (urn.hash("outcomes"), len(urn.predictions())) == ({"red": 2}, 4)

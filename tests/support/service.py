@@ -18,7 +18,7 @@ import tomli_w
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from kafka.admin import OffsetSpec
 
-from bayestream_workers.local.servers import die_with_parent
+from bayestream_workers.processes import die_with_parent
 from support.configs import merged
 
 ROOT = Path(__file__).parents[2]
@@ -83,6 +83,9 @@ class Service:
     def close(self):
         for process in self.processes:
             kill_tree(process)
+        self.disconnect()
+
+    def disconnect(self):
         for client in ("producer", "admin", "redis"):
             if client in vars(self):
                 vars(self).pop(client).close()
@@ -201,7 +204,7 @@ class Service:
 
     def snapshot(self):
         """Of an idle model. Workers go on reporting their status, so that is left out."""
-        return {key: self.redis.dump(self.key(key)) for key in self.tables() if key != "workers"}
+        return {key: self.redis.dump(self.key(key)) for key in self.tables() if key not in ("workers", "holders")}
 
     def go_back_to(self, snapshot):
         self.redis.delete(*map(self.key, self.tables()))

@@ -2,6 +2,7 @@
 
 import math
 import random
+import tracemalloc
 from itertools import islice
 
 import pytest
@@ -369,3 +370,28 @@ def test_tenants_who_disagree_each_get_their_own_answer():
     assert stream.posterior((newsletter, {"mailbox": "two"}))["ham"] > 0.8
     assert stream.posterior((newsletter, {"mailbox": "new"})) == stream.posterior(newsletter)
     assert stream.tables("counts:body") == shared.tables("counts:body")
+
+
+def test_a_new_class_makes_no_table_for_each_pair_of_classes():
+    stream = Stream(textbook({"x": {"likelihood": "categorical"}}, limits={"classes": 2000}), SAVING)
+    stream.feed([{"x": 1, "label": f"c{number}"} for number in range(1999)], answer=False)
+    stream.drained()
+    tracemalloc.start()
+    stream.checkpoints([{"x": 1, "label": "the last"}])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(stream.kind.labels), peak < 2000 * 2000) == (2000, True)
+
+
+def test_many_fields_of_many_classes_need_few_checkpoints():
+    fields = {f"f{number}": {"likelihood": "gaussian" if number % 2 else "categorical"} for number in range(60)}
+    stream, chance = (
+        Stream({"name": "test", "fields": fields, "learning": {"weights": "per-class"}}, SAVING),
+        random.Random(0),
+    )
+    data = [{name: chance.randrange(9) for name in fields} | {"label": number % 200} for number in range(1000)]
+    checkpoints = 0
+    for _ in stream.engine.process(stream.messages(data), Mode()):
+        if stream.kind.unsaved >= limits.FULL_CHECKPOINT_CELLS:
+            checkpoints += bool(stream.drained())
+    assert 0 < checkpoints < 30

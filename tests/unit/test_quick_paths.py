@@ -27,7 +27,7 @@ from bayestream.files.rows import json_lines
 from bayestream.formats.json.lenient import decode_object
 from bayestream.formats.json.writer import write_objects
 from bayestream.formats.mail import headers as mail_headers
-from bayestream.formats.mail import reader as mail_reader
+from bayestream.formats.mail import parts
 from bayestream.kernels.framing import BYTES, LIST, STRING, framed
 from bayestream.kernels.packing import pack_strings, unpack_strings
 from bayestream.kernels.tokens import whole_values
@@ -196,7 +196,10 @@ def test_a_line_of_a_file_reads_as_the_service_reads_it(record):
 def test_plain_mail_reads_as_it_would_through_the_parser(kind, parameter, encoding, pieces):
     head = f"Content-Type: {kind}{parameter}\n" + f"Content-Transfer-Encoding: {encoding}\n" * bool(encoding)
     stream, mail = Stream("spam"), b"".join([head.encode(), b"\n", *pieces])
-    with patch.object(mail_reader, "_unencoded_text", lambda _: None):
+    with (
+        patch.object(parts, "_changes_the_body", lambda _: True),
+        patch.object(parts, "_read_head", parts._read_head.__wrapped__),
+    ):
         expected = stream.engine.decode(stream.messages([mail])).columns
     assert stream.engine.decode(stream.messages([mail])).columns == expected
 

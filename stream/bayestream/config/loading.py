@@ -110,8 +110,16 @@ def _resolve_labels(config: Config) -> None:
 
 def _check_input(config: Config) -> None:
     settings = config.input
-    topics = [config.events_topic, config.labels_topic, config.predictions_topic, config.rejected_topic]
-    _require(len(set(topics)) == len(topics), "the input, labels, output and rejected topics must all differ")
+    topics = [
+        config.events_topic,
+        config.labels_topic,
+        config.predictions_topic,
+        config.rejected_topic,
+        config.bookmarks_topic,
+    ]
+    _require(
+        len(set(topics)) == len(topics), "the input, labels, output, rejected and bookmarks topics must all differ"
+    )
     _require(settings.label not in config.feature_columns, f"the label {settings.label!r} is also a feature")
     try:
         codecs.lookup(settings.charset)

@@ -1,6 +1,7 @@
 """What a value is as a name: a class, a category or an id is the same one in a config and in a record."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable
 from datetime import date, time
@@ -9,6 +10,9 @@ from typing import Any
 
 from bayestream import limits
 from bayestream.errors import RecordError, describe
+
+# It ends before a character that joins no earlier one, if there is such a one soon.
+PIECE = re.compile(r".{1,100}[^\0-\u02ff\u3041-\u3096\u4e00-\u9fff\u1100-\u1112]{0,100}", re.DOTALL)
 
 
 def text_of(value: Any) -> str:
@@ -31,8 +35,17 @@ def text_of(value: Any) -> str:
     raise RecordError(f"wrong type: expected text or a number, got {describe(value)}")
 
 
+def composed(text: str) -> str:
+    """In Unicode's form NFC. Python takes quadratic time over a run of combining marks, so it gets short pieces."""
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    return "".join([unicodedata.normalize("NFC", piece) for piece in PIECE.findall(text)])
+
+
 def name_of(value: Any) -> str:
-    name = unicodedata.normalize("NFC", text_of(value).strip())
+    name = text_of(value).strip()
+    # Composing shortens a name to a quarter at best.
+    name = composed(name) if len(name) <= 4 * limits.NAME_CHARS else name
     if len(name) > limits.NAME_CHARS:
         raise RecordError(f"too long: {len(name)} characters, and the limit is {limits.NAME_CHARS}")
     return name

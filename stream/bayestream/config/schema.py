@@ -170,6 +170,10 @@ class Config(Struct, kw_only=True):
         return self.labels.topic or f"{self.name}.labels"
 
     @property
+    def bookmarks_topic(self) -> str:
+        return f"{self.name}.bookmarks"
+
+    @property
     def group(self) -> str:
         return self.input.group or f"bayestream.{self.name}"
 

@@ -34,6 +34,8 @@ class Servers:
     redis: str = field(default="redis://localhost:6379", repr=False)
     redis_username: str | None = None
     redis_password: str | None = field(default=None, repr=False)
+    redis_sentinel_username: str | None = None
+    redis_sentinel_password: str | None = field(default=None, repr=False)
     redis_ca_file: str | None = None
     redis_cert_file: str | None = None
     redis_key_file: str | None = None
@@ -58,7 +60,7 @@ class Servers:
         # Certificates that go unused would leave the user thinking that the traffic is encrypted.
         if (self.kafka_ca_file or self.kafka_cert_file) and "SSL" not in self.kafka_security_protocol:
             raise ConfigError(f"Kafka certificates are set, so {protocol} must be SSL or SASL_SSL.")
-        if (self.redis_ca_file or self.redis_cert_file) and not self.redis.startswith("rediss://"):
+        if (self.redis_ca_file or self.redis_cert_file) and not self.redis.startswith("rediss"):
             raise ConfigError("Redis certificates are set, so its address must start rediss://.")
         if "@" in self.kafka or "://" in self.kafka:
             raise ConfigError("Kafka's address is HOST:PORT, or several with commas between.")

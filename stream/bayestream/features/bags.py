@@ -11,6 +11,7 @@ from bayestream.config import Field
 from bayestream.config.names import name_of, plain_names, text_of
 from bayestream.errors import RecordError
 from bayestream.features.categories import Categories
+from bayestream.features.secrets import concealed
 from bayestream.features.text import Tokeniser
 from bayestream.kernels.tokens import Tokens, counted_values
 from bayestream.records.batch import Records
@@ -71,8 +72,14 @@ def text_or_bag(value: Any) -> str | dict[str, float]:
         return text_of(value)
     if len(value) > limits.TOKENS_PER_FIELD:
         raise RecordError(f"too large: {len(value)} tokens, and the limit is {limits.TOKENS_PER_FIELD}")
-    if _needs_no_reading(value):
-        return dict(value)
+    bag = dict(value) if _needs_no_reading(value) else _read_bag(value)
+    names = [*bag]
+    if (shapes := concealed(names)) is names:
+        return bag
+    return _sum_bags([{shape: times} for shape, times in zip(shapes, bag.values(), strict=True)])
+
+
+def _read_bag(value: dict[Any, Any]) -> dict[str, float]:
     bag: dict[str, float] = {}
     for key, count in value.items():
         name, times = (name_of(" ".join(map(text_of, key)) if isinstance(key, tuple) else key), number_of(count))

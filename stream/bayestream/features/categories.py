@@ -11,6 +11,7 @@ import numpy as np
 from bayestream.config import Field
 from bayestream.config.names import text_of
 from bayestream.features.names import containing, joined
+from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import Tokens, bounds_of, whole_values
 from bayestream.records.batch import Records
@@ -91,7 +92,13 @@ class Categories:
             is_present = ~np.isnan(numbers)
             return self._chosen(np.searchsorted(field.bins, numbers[is_present], "right"), bounds_of(is_present))
         if not field.part:
-            return records.tokens(column)
+            # A tenant's name is kept as it is, since two tenants must not become one.
+            is_tenant = column == records.config.input.tenant
+            return (
+                records.tokens(column)
+                if is_tenant
+                else records.once(("concealed", column), lambda: whole_values(concealed(records.names(column))))
+            )
         moments, (number, name_for, count) = records.moments(column), PARTS[field.part]
         is_present = ~np.isnat(moments)
         numbers = number(moments[is_present])

@@ -1,6 +1,5 @@
 """Splits text into words and n-grams, a whole batch in one kernel."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,9 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.config import Field
+from bayestream.config.names import composed
 from bayestream.features.alphabet import INVISIBLE, LETTER, ROLE_SHIFT, SINGLE, SIZE, SPACE, SYMBOL, alphabet
+from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.packing import pack_strings, string_at
 from bayestream.kernels.tokens import POWERS, TOKEN, Tokens, extend_hash, first_slot
@@ -47,7 +48,7 @@ class Tokeniser:
         self.rules = TokenRules(field.ngrams, field.character_ngrams, field.min_length, field.first_bytes, named_lines)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        texts = [unicodedata.normalize("NFC", text[: self.rules.first_bytes]) for text in texts]
+        texts = concealed([composed(text[: self.rules.first_bytes]) for text in texts])
         lengths = list(map(len, texts))
         packed, longest = pack_strings(texts), max(lengths)
         most = min(longest * max(self.rules[:2]), limits.TOKENS_PER_FIELD)

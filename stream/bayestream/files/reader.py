@@ -1,12 +1,14 @@
 """Chooses how to read each file, and packs what it holds as messages."""
 
 import codecs
+import hashlib
 import io
 import logging
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,7 @@ from bayestream.files.rows import (
     loosely,
     parquet_rows,
 )
-from bayestream.files.sources import BUFFER_BYTES, InputFile, Options, input_files, require_paths
+from bayestream.files.sources import BUFFER_BYTES, STDIN, InputFile, Options, input_files, require_paths
 from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
 
 log = logging.getLogger(__name__)
@@ -63,13 +65,30 @@ class FileReader:
         self.source_name = ""
 
     def read(self, paths: Sequence[Path]) -> Iterator[ProducerRecord]:
+        return chain.from_iterable(messages for messages, _ in self.files(paths))
+
+    def files(self, paths: Sequence[Path]) -> Iterator[tuple[Iterator[ProducerRecord], Callable[[], bytes | None]]]:
+        """Each file's records, and a way to get its digest. Finish with one before asking for the next."""
         require_paths(paths)
         for source in input_files(paths):
-            for message in self._guarded(source, self._messages):
-                if len(message.value) <= limits.RECORD_BYTES:
-                    yield message
-                else:
-                    self._skip(f"a record is too large: the limit is {limits.RECORD_BYTES} bytes")
+            yield filter(self._fits, self._guarded(source, self._messages)), partial(self._digest, source)
+
+    def _fits(self, message: ProducerRecord) -> bool:
+        if len(message.value) > limits.RECORD_BYTES:
+            self._skip(f"a record is too large: the limit is {limits.RECORD_BYTES} bytes")
+        return len(message.value) <= limits.RECORD_BYTES
+
+    def _digest(self, source: InputFile) -> bytes | None:
+        """Of its bytes, and the options that make other records of them. A pipe cannot be read twice, and has none."""
+        if source.path == STDIN or not source.path.is_file():
+            return None
+        with source.path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(repr((self._label(source), [*self.options.columns])).encode())
+        return digest.digest()
+
+    def _label(self, source: InputFile) -> str | None:
+        return source.folder if self.options.label_from_folder else self.options.label
 
     def rows(self, path: Path) -> Iterator[Row]:
         """A table's rows as they are written."""
@@ -93,7 +112,7 @@ class FileReader:
         self.on_skip(f"{self.source_name}: {reason}")
 
     def _messages(self, source: InputFile, file: io.BufferedReader) -> Iterator[ProducerRecord]:
-        label = source.folder if self.options.label_from_folder else self.options.label
+        label = self._label(source)
         format_ = self.options.format or source.extension
         if self.takes_documents and format_ not in (*TABLES, "lines"):
             for document in self._documents(format_, file):

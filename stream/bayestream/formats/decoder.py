@@ -1,5 +1,6 @@
 """Kafka's messages to a batch of columns, in any format."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -7,9 +8,10 @@ from bayestream import limits
 from bayestream.config import Config, column_names
 from bayestream.formats import format_of
 from bayestream.records.batch import Records
-from bayestream.records.columns import LEARN_ONLY
+from bayestream.records.columns import LEARN_ONLY, ORIGIN
 from bayestream.records.messages import TOMBSTONE, Headers, Messages
 
+ORIGIN_SHAPE = re.compile(rb"([0-9a-f]{15}):([0-9]{1,15})")
 FALSE = (b"0", b"false", b"no")
 
 
@@ -33,15 +35,21 @@ class Decoder:
         columns = {name: name for name in (settings.tenant, settings.sequence, settings.time) if name}
         if not self.format.is_structured:
             columns |= {"label": settings.label, "id": column_names(settings.id)[0]}
+        origins = {}
         for index, pairs in enumerate(headers):
             for name, value in pairs or ():
                 if name == LEARN_ONLY:
                     records.learn_only[index] = (value or b"").lower() not in FALSE
+                elif name == ORIGIN:
+                    if value and (origin := ORIGIN_SHAPE.fullmatch(value)):
+                        origins[index] = int(origin[1], 16), int(origin[2])
                 elif name in columns and value:
                     try:
                         records.columns[columns[name]][index] = value.decode()
                     except UnicodeDecodeError:
                         records.reject(index, f"header {name} is not UTF-8")
+        if origins:
+            records.origins[[*origins]] = [*origins.values()]
 
 
 def _readable(values: list[bytes | None], records: Records) -> list[bytes]:

@@ -16,6 +16,8 @@ class ProducerRecord(NamedTuple):
     headers: list[tuple[str, bytes]] | None = None
     key: bytes | None = None
     id: str = ""
+    # Left to the key if it is None.
+    partition: int | None = None
 
 
 class Encoder:

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Any
 import numba
 import numpy as np
 from filelock import FileLock
-from numba.core import serialize
+from numba.core import event, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -82,6 +82,19 @@ def folder_of(kernel: Kernel) -> Path:
     settings = numba.__version__, np.__version__, sys.version_info[:2], numba.config.BOUNDSCHECK, numba.config.OPT
     name = f"{kernel.py_func.__module__}.{kernel.__name__}-{_digest(settings, _fingerprint(kernel))}"
     return user_cache_path("bayestream") / "kernels" / name
+
+
+def when_compiling(tell: Callable[[int], None]) -> None:
+    """From now on `tell` gets 1 when a kernel starts to load or compile, and -1 when it is done."""
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: Any) -> None:
+            tell(1)
+
+        def on_end(self, _: Any) -> None:
+            tell(-1)
+
+    event.register("numba:compiler_lock", Listener())
 
 
 @cache

@@ -23,7 +23,7 @@ class Hypotheses(Kind):
         self.outcomes = {outcome: row for row, outcome in enumerate(outcomes)}
         chances = [[hypothesis.outcomes.get(outcome, 0.0) for hypothesis in hypotheses] for outcome in outcomes]
         with np.errstate(divide="ignore"):
-            # The last row is for an unknown outcome.
+            # The last row is no evidence, for an outcome that is unknown or was counted before.
             self.log_likelihoods = np.log([*chances, [1.0] * len(hypotheses)])
             self.log_priors = np.log([hypothesis.prior or 0.0 for hypothesis in hypotheses])
         self.running = Running(config, self.labels)
@@ -45,7 +45,7 @@ class Hypotheses(Kind):
             records.reject(index, f"unknown outcome {describe(outcomes[index])}: the hypotheses have {known}")
         if mode.learn and not mode.accepted:
             self._admit_sequences(records, sequences)
-        accepted = records.accepted()
+        is_new = records.accepted() & ~records.is_resent
 
         is_first = np.zeros(records.size)
         is_first[list(dict(zip(reversed(sequences), range(records.size - 1, -1, -1), strict=True)).values())] = 1
@@ -53,26 +53,24 @@ class Hypotheses(Kind):
         is_cheap = is_first.sum() * self.running.cells_each < self.room
         for start, stop in self.pieces(0, records.size, self.running.cells_each * (is_first if is_cheap else 1)):
             part = slice(start, stop)
-            evidence = self.log_likelihoods[rows[part]]
+            evidence = self.log_likelihoods[np.where(records.is_resent[part], -1, rows[part])]
             priors = np.broadcast_to(self.log_priors, evidence.shape).copy()
             posteriors = self.running.advance(
-                sequences[part], priors, evidence, accepted[part] & mode.learn, mode.accepted
+                sequences[part], priors, evidence, is_new[part] & mode.learn, mode.accepted
             )
             for index in np.flatnonzero(~posteriors.any(axis=1) & (not mode.accepted)).tolist():
                 impossible = describe(outcomes[start + index])
                 records.reject(
                     start + index, f"outcome {impossible} is impossible under every hypothesis still standing"
                 )
-                accepted[start + index] = False
+                is_new[start + index] = False
 
             ranking = Ranking(posteriors, self.labels, self.config.output)
-            is_judged = accepted[part] & (truths[part] >= 0) & ~records.learn_only[part]
+            is_judged = is_new[part] & (truths[part] >= 0) & ~records.learn_only[part]
             self.scorecard.judge(ranking.judged(truths[part]).where(is_judged))
             if mode.learn:
-                self.classes.add(truths[part], accepted[part].astype(float))
-                for outcome, times in zip(
-                    self.outcomes, np.bincount(rows[part][accepted[part]]).tolist(), strict=False
-                ):
+                self.classes.add(truths[part], is_new[part].astype(float))
+                for outcome, times in zip(self.outcomes, np.bincount(rows[part][is_new[part]]).tolist(), strict=False):
                     self.seen.add(outcome, times)
             answers = Answers(start, stop)
             if mode.answer:

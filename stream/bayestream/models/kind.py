@@ -90,6 +90,9 @@ class Kind(ABC):
             dict.fromkeys(self.config.feature_columns) | {settings.label: label} for label in labels
         ]
 
+    def forget_offsets(self, partition: int, first: int) -> None:  # noqa: B027
+        """Kafka has lost the partition's records from this offset on."""
+
     def tidy(self) -> Iterator[None]:
         """Keeps the model within its bounds. Yields wherever a checkpoint may end."""
         for table in self.count_tables:

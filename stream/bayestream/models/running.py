@@ -13,7 +13,7 @@ from bayestream.records.batch import Records
 from bayestream.tables.changes import Change
 from bayestream.tables.labels import Labels
 from bayestream.tables.table import Table
-from bayestream.tables.tallies import Gauges
+from bayestream.tables.tallies import RemovableGauges
 
 DEFAULT_SEQUENCE = "default"
 # What a key costs Redis, in cells.
@@ -22,36 +22,14 @@ DROPPED_AT_ONCE = 200
 SUM, UNSAVED, PRIOR = range(3)
 
 
-class LastSeen(Gauges):
-    """When each live sequence last moved."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.removed: list[str] = []
-
-    def remove(self, sequence: str) -> None:
-        self.totals.pop(sequence, None)
-        self._unsaved.pop(sequence, None)
-        self.removed.append(sequence)
-
-    def drain(self) -> Iterable[Change]:
-        removed, self.removed = self.removed, []
-        return [*([Change(self.name, "remove", removed, [0] * len(removed))] if removed else []), *super().drain()]
-
-    def merge(self, part: str, change: Change) -> None:
-        if change.merge != "remove":
-            super().merge(part, change)
-        for sequence in change.cells if change.merge == "remove" else ():
-            self.totals.pop(sequence, None)
-
-
 class Running(Table):
     name = "evidence"
 
     def __init__(self, config: Config, labels: Labels) -> None:
         self.config = config
         self.labels = labels
-        self.last_seen = LastSeen("sequences")
+        # When each live sequence last moved.
+        self.last_seen = RemovableGauges("sequences")
         self.rows: dict[str, int] = {}
         self._free_rows: list[int] = []
         self._state = np.zeros((0, 3, 0))
@@ -117,7 +95,7 @@ class Running(Table):
         changes = [Change(f"{table}:{name}", "drop") for name in self._dropped for table in (self.name, "posterior")]
         state, labels = self._wide_state(), [*self.labels.names]
         for name in self._moved:
-            own = state[self.rows[name]]
+            own = state[self.rows[name], :, : len(labels)]
             changes.append(Change(f"{self.name}:{name}", "sum", labels, own[UNSAVED].tolist()))
             changes.append(Change(f"posterior:{name}", "softmax", labels, own[PRIOR].tolist()))
             own[UNSAVED] = 0
@@ -137,7 +115,12 @@ class Running(Table):
 
     def dump(self) -> Iterator[Change]:
         for name, row in self.rows.items():
-            yield Change(f"{self.name}:{name}", "set", [*self.labels.names], self._wide_state()[row, SUM].tolist())
+            yield Change(
+                f"{self.name}:{name}",
+                "set",
+                [*self.labels.names],
+                self._wide_state()[row, SUM, : len(self.labels)].tolist(),
+            )
 
     def _row(self, name: str) -> int:
         if name not in self.rows:
@@ -155,7 +138,13 @@ class Running(Table):
         rows, _, width = self._state.shape
         needed = len(self.rows) + len(self._free_rows)
         if needed > rows or len(self.labels) > width:
-            larger = np.zeros((2 * needed if needed > rows else rows, 3, len(self.labels)))
+            larger = np.zeros(
+                (
+                    2 * needed if needed > rows else rows,
+                    3,
+                    len(self.labels) * 9 // 8 if len(self.labels) > width else width,
+                )
+            )
             # A class added since a sequence last moved had no part in its posterior.
             larger[:, PRIOR] = -np.inf
             larger[:rows, :, :width] = self._state

@@ -1,5 +1,6 @@
 """How well the published predictions did, overall and lately."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from bayestream.kernels.jit import Array, kernel
 from bayestream.tables.changes import Change
 from bayestream.tables.labels import Labels
-from bayestream.tables.table import Table, widen
+from bayestream.tables.table import Table
 from bayestream.tables.tallies import Gauges, Tally
 
 RECENT_RECORDS = 1000
@@ -36,31 +37,30 @@ class Confusion(Table):
 
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
-        self._pairs = np.zeros((0, 0), np.int64)
-        # At least as many as the pairs that are not zero.
-        self.touched = 0
+        # The true class's column << 32 | the predicted one's -> records.
+        self._pairs = Counter[int]()
 
-    @property
-    def pairs(self) -> Array:
-        if len(self._pairs) < len(self.labels):
-            self._pairs = widen(widen(self._pairs.T, len(self.labels)).T, len(self.labels))
-        return self._pairs
+    def add(self, judged: Judged, sign: int) -> None:
+        pairs = judged.truths.astype(np.int64) << 32 | judged.predicted
+        for pair, count in zip(
+            *(own.tolist() for own in np.unique(pairs[pairs >= 0], return_counts=True)), strict=True
+        ):
+            self._pairs[pair] += sign * count
 
     @property
     def unsaved(self) -> int:
-        return self.touched
+        return len(self._pairs)
 
     def drain(self) -> Iterable[Change]:
-        names, changes = self.labels.names, []
-        for truth in np.flatnonzero(self._pairs.any(axis=1)) if self.touched else ():
-            row = self._pairs[truth]
-            columns = np.flatnonzero(row).tolist()
-            changes.append(
-                Change(f"{self.name}:{names[truth]}", "add", [names[at] for at in columns], row[columns].tolist())
-            )
-            row.fill(0)
-        self.touched = 0
-        return changes
+        names, changes = self.labels.names, dict[int, Change]()
+        for pair, count in self._pairs.items():
+            if count:
+                truth, predicted = divmod(pair, 1 << 32)
+                change = changes.get(truth) or changes.setdefault(truth, Change(f"{self.name}:{names[truth]}", "add"))
+                change.cells.append(names[predicted])
+                change.values.append(count)
+        self._pairs.clear()
+        return changes.values()
 
     def merge(self, part: str, change: Change) -> None:
         pass
@@ -96,8 +96,8 @@ class Scorecard:
         if not len(judged.truths):
             return
         bins = np.zeros((len(CALIBRATION_SUMS), CALIBRATION_BINS))
-        errors, loss, touched = _tally(judged, sign, self.confusion.pairs, bins)
-        self.confusion.touched += touched
+        errors, loss = _tally(judged, bins)
+        self.confusion.add(judged, sign)
         self.count(sign * len(judged.truths), sign * errors, sign * loss)
         for cell, amount in zip(CALIBRATION_CELLS, bins.ravel().tolist(), strict=True):
             if amount:
@@ -112,8 +112,8 @@ class Scorecard:
 
 
 @kernel
-def _tally(judged: Judged, sign: int, pairs: Array, bins: Array) -> tuple[int, float, int]:
-    errors, loss, touched = 0, 0.0, 0
+def _tally(judged: Judged, bins: Array) -> tuple[int, float]:
+    errors, loss = 0, 0.0
     for record, truth in enumerate(judged.truths):
         predicted, confidence = judged.predicted[record], judged.confidence[record]
         errors, loss = errors + (predicted != truth or predicted < 0), loss + judged.losses[record]
@@ -122,7 +122,4 @@ def _tally(judged: Judged, sign: int, pairs: Array, bins: Array) -> tuple[int, f
             bins[0, number] += 1
             bins[1, number] += confidence
             bins[2, number] += predicted == truth
-            if truth >= 0:
-                touched += pairs[truth, predicted] == 0
-                pairs[truth, predicted] += sign
-    return errors, loss, touched
+    return errors, loss

@@ -32,6 +32,10 @@ class Records:
         self.columns = columns
         self.problems: dict[int, str] = {}
         self.learn_only = np.zeros(size, bool)
+        # For each record that `send` read from a file: that file's digest and the row's number. Else zeros.
+        self.origins = np.zeros((size, 2), np.int64)
+        # Rows that were learned when their file was sent before. They are answered, and teach nothing.
+        self.is_resent = np.zeros(size, bool)
         self.partition = 0
         self.offsets: Sequence[int] = range(size)
         # Kafka's, in seconds, where the model needs them.

@@ -4,6 +4,8 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 LEARN_ONLY = "learn-only"
+# The header in which `send` gives a digest of a row's file, and the row's number within its partition.
+ORIGIN = "sent-from"
 # The column that stands for the whole record, as tokens with their counts.
 WHOLE_RECORD = "*"
 

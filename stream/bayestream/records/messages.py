@@ -43,3 +43,12 @@ class Partition(NamedTuple):
 
 
 TOMBSTONE = "tombstone: the record has no value"
+
+
+class LastRead(NamedTuple):
+    """The last record before a position in a partition. It shows later whether Kafka still has the same log."""
+
+    position: int
+    offset: int
+    leader_epoch: int
+    timestamp: int

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -78,10 +78,12 @@ def _parse_moment(text: str, order: str | None) -> datetime:
     from dateutil import parser
 
     day_first = bool(numeric) and order == "day-first"
-    moment = parser.parse(text, default=datetime(2000, 1, 1), dayfirst=day_first)
+    # Left to itself, dateutil quotes an unknown zone in a warning, which would put the record's text in the log.
+    parse = partial(parser.parse, text, dayfirst=day_first, tzinfos=lambda _, offset: offset)
+    moment = parse(default=datetime(2000, 1, 1))
     # dateutil fills in what the text leaves out, so a second default exposes a partial date.
     if moment.year == 2000 or moment.month == 1 or moment.day == 1:
-        other = parser.parse(text, default=datetime(2004, 3, 3), dayfirst=day_first)
+        other = parse(default=datetime(2004, 3, 3))
         if other != moment:
             raise ValueError("not a whole date")
     return moment

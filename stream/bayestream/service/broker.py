@@ -2,20 +2,21 @@
 
 import logging
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
 from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
-from kafka.protocol.consumer import IsolationLevel
+from kafka.protocol.consumer import IsolationLevel, OffsetForLeaderEpochRequest
 
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, UnavailableError
-from bayestream.records.messages import Partition, Stream
+from bayestream.records.messages import LastRead, Partition, Stream
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +26,34 @@ SIGN_IN_FAILURES = (
     errors.UnsupportedSaslMechanismError,
     errors.IllegalSaslStateError,
 )
-TOPIC_SETTINGS = {"retention.ms": str(30 * 86_400_000), "max.message.bytes": str(limits.KAFKA_MESSAGE_BYTES)}
+Settings = Mapping[str, Sequence[object]]
+# Each with the values to try in turn, since a broker's policy may refuse some. Confluent Cloud allows 8 MiB.
+STREAM_SETTINGS: Settings = {
+    "retention.ms": [30 * 86_400_000],
+    "max.message.bytes": [limits.KAFKA_MESSAGE_BYTES, 20 << 20, 8 << 20, 2 << 20],
+}
+SETTING_REFUSALS = (errors.PolicyViolationError, errors.InvalidConfigurationError)
+KAFKAS_OWN_MESSAGE_BYTES = 1_048_588
+
+
+class Leader(NamedTuple):
+    node: int
+    epoch: int
 
 
 class Topic(NamedTuple):
     name: str
     id: str
-    partitions: int
+    # By partition.
+    leaders: list[Leader]
+    may_read_and_write: bool
+
+    @property
+    def partitions(self) -> int:
+        return len(self.leaders)
+
+
+Topics = Mapping[Stream, Topic]
 
 
 class Span(NamedTuple):
@@ -50,6 +72,9 @@ class Note(msgspec.Struct):
     since: int
     # The end, in the rejected topic, of this partition's rejects.
     rejects_end: int = 0
+    last_read: LastRead | None = None
+    # Where the log was last cut, and `rejects_end` then. Earlier rejects from there on were of records now gone.
+    cut: tuple[int, int] = (0, 0)
 
 
 class Committed(NamedTuple):
@@ -142,7 +167,8 @@ class Broker:
 
     def cluster_id(self) -> str:
         with self.admin() as admin:
-            return str(admin.describe_cluster()["cluster_id"])
+            # `describe_cluster` fails on brokers up to 3.6, and every broker's metadata has the id.
+            return str(admin._manager.run(admin._get_cluster_metadata, [])["cluster_id"])
 
     def topic(self, name: str) -> Topic | None:
         with self.admin() as admin:
@@ -152,15 +178,17 @@ class Broker:
                 return None
             if error is not errors.NoError:
                 raise error(name)
-        return Topic(name, str(found.get("topic_id") or ""), len(found["partitions"]))
+        partitions = sorted(found["partitions"], key=itemgetter("partition_index"))
+        leaders = [Leader(own["leader_id"], own.get("leader_epoch", -1)) for own in partitions]
+        rights = found.get("authorized_operations")
+        return Topic(name, str(found.get("topic_id") or ""), leaders, not rights or {"READ", "WRITE"} <= {*rights})
 
-    def ensure_topic(self, name: str, partitions: int) -> Topic:
+    def ensure_topic(self, name: str, partitions: int, settings: Settings = STREAM_SETTINGS) -> Topic:
         if found := self.topic(name):
             return found
         with self.admin() as admin:
             try:
-                admin.create_topics({name: {"num_partitions": partitions, "configs": TOPIC_SETTINGS}})
-                log.info("created the topic %s with %d partition(s)", name, partitions)
+                _create(admin, name, partitions, settings)
             except errors.TopicAlreadyExistsError:
                 pass
             except errors.AuthorizationError:
@@ -173,44 +201,111 @@ class Broker:
 
     def input_topics(self, config: Config) -> dict[Stream, Topic]:
         """Those that exist. A user with no right to the labels topic does without late labels."""
-        topics: dict[Stream, Topic | None] = {"events": self.topic(config.events_topic)}
+        labels = self.optional_topic(config.labels_topic) if config.has_ledger else None
+        topics: dict[Stream, Topic | None] = {"events": self.topic(config.events_topic), "labels": labels}
+        return {stream: topic for stream, topic in topics.items() if topic}
+
+    def optional_topic(self, name: str) -> Topic | None:
+        """None also if this user may not see it."""
         try:
-            topics["labels"] = self.topic(config.labels_topic) if config.has_ledger else None
+            return self.topic(name)
         except UnavailableError:
             raise
         except BayestreamError:
-            pass
-        return {stream: topic for stream, topic in topics.items() if topic}
+            return None
 
     def retention_days(self, topic: str) -> float | None:
         """None if it is unlimited, or this user may not ask."""
-        with self.admin() as admin:
-            resource = ConfigResource(ConfigResourceType.TOPIC, topic, ["retention.ms"])
-            try:
-                milliseconds = int(
-                    admin.describe_configs([resource], config_filter="all")["topic"][topic]["retention.ms"]["value"]
-                )
-            except (errors.AuthorizationError, KeyError):
-                return None
+        milliseconds = self._setting(topic, "retention.ms", -1)
         return milliseconds / 86_400_000 if milliseconds >= 0 else None
 
-    def spans(self, topics: Mapping[Stream, Topic]) -> dict[Partition, Span]:
+    def message_bytes(self, topic: str) -> int:
+        """The most that the topic takes at once."""
+        return self._setting(topic, "max.message.bytes", KAFKAS_OWN_MESSAGE_BYTES)
+
+    def _setting(self, topic: str, name: str, unknown: int) -> int:
+        with self.admin() as admin:
+            resource = ConfigResource(ConfigResourceType.TOPIC, topic, [name])
+            try:
+                return int(admin.describe_configs([resource], config_filter="all")["topic"][topic][name]["value"])
+            except (errors.AuthorizationError, KeyError):
+                return unknown
+
+    def end_of_epoch(self, topic: Topic, number: int, epoch: int) -> int:
+        """Where the records of the leaders after this one begin. It is negative if the partition does not know."""
+        wanted = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
+            partition=number, current_leader_epoch=-1, leader_epoch=epoch
+        )
+        request, leader = (
+            OffsetForLeaderEpochRequest(replica_id=-1, topics=[(topic.name, [wanted])]),
+            topic.leaders[number],
+        )
+        if leader.node < 0:
+            raise UnavailableError(f"{topic.name} partition {number} has no leader")
+
+        with self.admin() as admin:
+
+            async def ask() -> Any:
+                return await admin._manager.send(request, node_id=leader.node)
+
+            (answer,) = admin._manager.run(ask).topics[0].partitions
+            if answer.error_code:
+                raise errors.for_code(answer.error_code)(topic.name)
+        return int(answer.end_offset)
+
+    def span(self, topic: Topic, committed_only: bool = True) -> Span:
+        """Of its first partition."""
+        return self.spans({"events": topic}, committed_only)[Partition("events", 0)]
+
+    def spans(self, topics: Topics, committed_only: bool = True) -> dict[Partition, Span]:
         places = _places(topics)
+        isolation = IsolationLevel.READ_COMMITTED if committed_only else IsolationLevel.READ_UNCOMMITTED
         with self.admin() as admin:
             firsts, ends = (
-                admin.list_partition_offsets(dict.fromkeys(places, spec), IsolationLevel.READ_COMMITTED, 2 * CONNECT_MS)
+                admin.list_partition_offsets(dict.fromkeys(places, spec), isolation, 2 * CONNECT_MS)
                 for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
             )
         return {partition: Span(firsts[place].offset, ends[place].offset) for place, partition in places.items()}
 
-    def committed(self, group: str, topics: Mapping[Stream, Topic]) -> dict[Partition, Committed]:
+    def committed(self, group: str, topics: Topics) -> dict[Partition, Committed]:
         places = _places(topics)
         with self.admin() as admin:
             found = admin.list_group_offsets({group: list(places)})[group]
         return {places[place]: Committed.of(at.offset, at.metadata) for place, at in found.items() if at.offset >= 0}
 
 
-def _places(topics: Mapping[Stream, Topic]) -> dict[Any, Partition]:
+def _create(admin: Any, name: str, partitions: int, settings: Settings) -> None:
+    def create(chosen: Mapping[str, object], **options: bool) -> None:
+        configs = {key: str(value) for key, value in chosen.items()}
+        admin.create_topics({name: {"num_partitions": partitions, "configs": configs}}, **options)
+
+    def is_allowed(chosen: Mapping[str, object]) -> bool:
+        with suppress(*SETTING_REFUSALS):
+            create(chosen, validate_only=True)
+            return True
+        return False
+
+    wanted, allowed = {key: values[0] for key, values in settings.items()}, dict[str, object]()
+    try:
+        create(wanted)
+    except SETTING_REFUSALS:
+        for key, values in settings.items():
+            allowed = next(filter(is_allowed, (allowed | {key: value} for value in values)), allowed)
+        create(allowed)
+        lowered = (
+            f"{key} is {allowed.get(key, 'its default')} and not {value}"
+            for key, value in wanted.items()
+            if allowed.get(key) != value
+        )
+        log.warning("the broker's policy limits the topic %s: %s", name, "; ".join(lowered))
+    log.info("created the topic %s with %d partition(s)", name, partitions)
+
+
+def partitions_of(topics: Topics) -> list[Partition]:
+    return list(_places(topics).values())
+
+
+def _places(topics: Topics) -> dict[Any, Partition]:
     return {
         TopicPartition(topic.name, number): Partition(stream, number)
         for stream, topic in topics.items()

@@ -1,7 +1,8 @@
 """A model on its two servers: its topics, its place in Redis, and whether the two still agree."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 from bayestream.config import Config
 from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, StaleError, UnavailableError
-from bayestream.records.messages import Partition, Stream
-from bayestream.service.broker import Broker, Committed, Span, Topic
+from bayestream.records.messages import Partition
+from bayestream.service.bookmarks import BOOKMARK_SETTINGS, read_bookmarks
+from bayestream.service.broker import Broker, Committed, Span, Topics, partitions_of
 from bayestream.store.connection import Connection
 from bayestream.store.export_file import Export, write_export
 from bayestream.store.feed import FeedReader
@@ -21,7 +23,6 @@ from bayestream.store.model_store import ModelStore, new_token
 log = logging.getLogger(__name__)
 
 Start = Literal["earliest", "latest"]
-Topics = Mapping[Stream, Topic]
 # These refer to offsets, which mean nothing once the model starts from somewhere else.
 OFFSET_TABLES = ("ledger:", "waiting:")
 EXPORT_TRIES = 5
@@ -45,22 +46,20 @@ class Deployment:
         events = broker.ensure_topic(config.events_topic, config.input.partitions or workers)
         broker.ensure_topic(config.predictions_topic, events.partitions)
         broker.ensure_topic(config.rejected_topic, 1)
-        try:
-            if config.has_ledger:
+        if config.has_ledger:
+            with _doing_without("late labels"):
                 broker.ensure_topic(config.labels_topic, events.partitions)
-        except UnavailableError:
-            raise
-        except BayestreamError as error:
-            log.warning("running without late labels: %s", error)
+        with _doing_without("bookmarks, which outlast the group's offsets"):
+            if not broker.ensure_topic(config.bookmarks_topic, 1, BOOKMARK_SETTINGS).may_read_and_write:
+                raise BayestreamError(f"this user may not read and write {config.bookmarks_topic}")
         return broker.input_topics(config)
 
     def open(self, topics: Topics) -> Head:
         """The model's head, made if the model is new, and checked against Kafka and the config."""
-        # In this order: another worker makes the model before it commits an offset.
-        committed = self.broker.committed(self.config.group, topics)
         head = self.store.head()
         if head is None:
-            if committed:
+            # In this order: another worker makes the model before it commits an offset.
+            if self.committed(topics) and self.store.head() is None:
                 raise BayestreamError(
                     f"the group {self.config.group} has offsets, but Redis has no model {self.config.name}. If --redis "
                     f"is right, restore it with `bayestream import {self.reference} FILE`, or {self._reset_advice()}"
@@ -76,30 +75,48 @@ class Deployment:
             raise BayestreamError(f"{moved} since the model read it. {self._move_advice()}")
         return head
 
-    def check_partition(self, head: Head, partition: Partition, span: Span, committed: Committed | None) -> None:
-        """`head` must have been read after `committed` became stable."""
-        stored, group = head.offsets.get(str(partition)), self.config.group
-        topic = self.config.events_topic if partition.stream == "events" else self.config.labels_topic
+    def committed(self, topics: Topics) -> dict[Partition, Committed]:
+        return self.with_bookmarks(topics, partitions_of(topics), self.broker.committed(self.config.group, topics))
+
+    def with_bookmarks(
+        self, topics: Topics, partitions: list[Partition], committed: dict[Partition, Committed]
+    ) -> dict[Partition, Committed]:
+        """The group's offsets, and for the partitions that have none, what they were."""
+        return committed | read_bookmarks(
+            self.broker, self.config, topics, (at for at in partitions if at not in committed)
+        )
+
+    def check_partition(
+        self, head: Head, partition: Partition, span: Span, stored: int, committed: Committed | None
+    ) -> None:
+        """`stored` is R. `head` must have been read after `committed` became stable."""
+        group, topic = self.config.group, self._topic_of(partition)
         place = f"{topic} partition {partition.number}"
         if committed and committed.note and committed.note.identity != head.meta.identity:
             raise BayestreamError(
                 f"the group {group} belongs to another model, in another Redis. Check --redis, or set input.group "
                 f"and the output topics. To take the group over, {self._reset_advice()}"
             )
-        if stored is None:
-            return
         if not span.first <= stored:
             raise BayestreamError(
                 f"the model needs offset {stored} of {place}, and Kafka has deleted all before {span.first}. "
                 + self._move_advice()
             )
-        if committed and committed.offset < stored != head.starts.get(str(partition)):
+        has_learned = head.offsets.get(str(partition), stored) != head.starts.get(str(partition))
+        if committed and committed.offset < stored and has_learned:
             raise BayestreamError(
                 f"the group {group} was moved back to offset {committed.offset} of {place}, but the model has "
-                f"learned up to {stored}. Move it forward with `kafka-consumer-groups.sh --group {group} --topic "
-                f"{topic}:{partition.number} --reset-offsets --to-offset {stored} --execute`, or run "
+                f"learned up to {stored}. Move it forward with {self._group_command(partition, stored)}, or run "
                 f"`bayestream reset {self.reference} --relearn` to publish again from there."
             )
+
+    def lost_tail(self, partition: Partition, position: int) -> BayestreamError:
+        return BayestreamError(
+            f"{self._topic_of(partition)} partition {partition.number} has lost records before offset {position}, and "
+            f"Kafka does not say from where. Move the group to the first record that has no prediction, with "
+            f"{self._group_command(partition, 'OFFSET')}. Then run `bayestream reset {self.reference} --relearn`, or "
+            f"import an export from before the loss."
+        )
 
     def reset(self, relearn: bool) -> None:
         self.store.connection.require_durable(self.store.prefix)
@@ -133,15 +150,16 @@ class Deployment:
         if problem:
             raise BayestreamError(f"{problem}. Say where to go on from: --start earliest or --start latest.")
         offsets = export.head.offsets
-        return self.store.replace(
-            replace(self._new_head(topics, "earliest"), offsets=offsets, starts=offsets), export.changes()
+        head = replace(
+            self._new_head(topics, "earliest"), offsets=offsets, starts=offsets, last_read=export.head.last_read
         )
+        return self.store.replace(head, export.changes())
 
     def _new_head(self, topics: Topics, start: Start) -> Head:
         offsets = {
             str(at): span.first if start == "earliest" else span.end for at, span in self.broker.spans(topics).items()
         }
-        notes = [found.note for found in self.broker.committed(self.config.group, topics).values() if found.note]
+        notes = [found.note for found in self.committed(topics).values() if found.note]
         earlier = self.store.head()
         meta = Meta(
             **describe_config(self.config),
@@ -151,7 +169,8 @@ class Deployment:
             events_topic_id=topics["events"].id,
             labels_topic_id=topics["labels"].id if "labels" in topics else "",
         )
-        return Head(meta, offsets, offsets)
+        is_same_log = earlier is not None and not self._other_topic(earlier.meta, topics)
+        return Head(meta, offsets, offsets, published=earlier.known_published() if earlier and is_same_log else {})
 
     def _other_topic(self, meta: Meta, topics: Topics) -> str | None:
         if meta.cluster_id != self.broker.cluster_id():
@@ -163,6 +182,15 @@ class Deployment:
                 return f"the topic {topic.name} has been re-created or changed"
         return None
 
+    def _topic_of(self, partition: Partition) -> str:
+        return self.config.events_topic if partition.stream == "events" else self.config.labels_topic
+
+    def _group_command(self, partition: Partition, offset: object) -> str:
+        return (
+            f"`kafka-consumer-groups.sh --group {self.config.group} --topic {self._topic_of(partition)}:"
+            f"{partition.number} --reset-offsets --to-offset {offset} --execute`"
+        )
+
     def _reset_advice(self) -> str:
         return f"run `bayestream reset {self.reference}` to start empty (add --relearn to learn the topic again)."
 
@@ -171,3 +199,13 @@ class Deployment:
             f"To keep the counts, run `bayestream export {self.reference} FILE` and then `bayestream import "
             f"{self.reference} FILE --start earliest`. Or {self._reset_advice()}"
         )
+
+
+@contextmanager
+def _doing_without(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except BayestreamError as error:
+        log.warning("running without %s: %s", what, error)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from bayestream.models.classifier.kind import Classifier
 from bayestream.models.kind import Mode
 from bayestream.records.batch import Records
 from bayestream.records.columns import join_ids
-from bayestream.records.messages import Messages
+from bayestream.records.messages import Messages, Partition
 from bayestream.tables.changes import Change
 from bayestream.tables.table import Table
 
@@ -27,6 +27,13 @@ LABELS_AT_ONCE = 1000
 RETRY_SECONDS = 0.25
 # Reads sorted offsets of an events partition again. It may stop early, and says how many it dealt with.
 Reread = Callable[[int, Sequence[int]], tuple[Messages, int]]
+
+
+# Takes a scope, a key for each item, and work on a slice of them. Yields the slices that are safe to work on, and
+# single items with why they are not.
+Screen = Callable[
+    [Hashable, Sequence[Hashable], Callable[[slice], Iterable[object]]], Iterator[tuple[slice, str | None]]
+]
 
 
 class LateLabel(NamedTuple):
@@ -81,10 +88,10 @@ class Waiting(Table):
 class LabelLearner:
     """Its generators yield the rejects to publish, and a checkpoint may end after each yield."""
 
-    def __init__(self, engine: Engine, reread: Reread, partitions: Container[int]) -> None:
+    def __init__(self, engine: Engine, reread: Reread, screen: Screen, partitions: Container[int]) -> None:
         """`partitions` are those of the labels topic that are this worker's."""
         assert isinstance(engine.kind, Classifier) and engine.kind.ledger
-        self.engine, self.config, self.reread = engine, engine.config, reread
+        self.engine, self.config, self.reread, self.screen = engine, engine.config, reread, screen
         self.classifier, self.ledger = engine.kind, engine.kind.ledger
         self.waiting = Waiting()
         self.classifier.keep(self.waiting)
@@ -112,7 +119,12 @@ class LabelLearner:
         return any(self.waiting.due.get(label, now) < now for label in self._unknown)
 
     def receive(self, messages: Messages, refused: Mapping[int, str]) -> Iterator[tuple[int, list[Reject]]]:
-        """Yields how many messages are done, with the rejects among them."""
+        """Yields the offset of the last message that is done, with the rejects up to it."""
+        scope = Partition("labels", messages.partition)
+        for part, cause in self.screen(scope, messages.offsets, lambda part: self._receive(messages[part], refused)):
+            yield from self._receive(messages[part], {messages.offsets[part.start]: cause} if cause else refused)
+
+    def _receive(self, messages: Messages, refused: Mapping[int, str]) -> Iterator[tuple[int, list[Reject]]]:
         for start in range(0, len(messages.values), LABELS_AT_ONCE):
             part, rejects = messages[start : start + LABELS_AT_ONCE], []
             for value, offset, timestamp in zip(part.values, part.offsets, part.timestamps, strict=True):
@@ -126,7 +138,7 @@ class LabelLearner:
                         self.engine.reject(str(error), self.config.labels_topic, Source(part.partition, offset), value)
                     )
             self._next_look = 0.0
-            yield start + len(part.values), rejects
+            yield part.offsets[-1], rejects
 
     def drop_refused(self, partition: int, refused: Mapping[int, str]) -> Iterator[list[Reject]]:
         """Waiting labels whose rejects were published before the last checkpoint could say so."""
@@ -150,6 +162,8 @@ class LabelLearner:
             yield from self._untwin()
 
     def _read(self, value: bytes | None) -> tuple[str, str]:
+        if len(value or b"") > limits.LABEL_BYTES:
+            raise RecordError(f"too large: a label may have {limits.LABEL_BYTES} bytes")
         message = decode_object(value)
         if "label" not in message:
             raise RecordError('a label is {"id": ..., "label": ...}, with null to take it back')
@@ -220,13 +234,20 @@ class LabelLearner:
         """`wanted` holds an offset, a label and a ledger entry each. Yields which are done, and their problems."""
         rows = {offset: row for row, offset in enumerate(messages.offsets)}
         ordered = messages.take([rows[offset] for offset, _, _ in wanted])
-        for start, stop in slices(ordered.values):
-            _, labels, entries = zip(*wanted[start:stop], strict=True)
-            records = self.engine.decode(ordered[start:stop])
-            records.columns[self.config.input.label] = list(labels)
-            for done in self.classifier.score_and_learn(records, Mode(answer=False), np.array(entries)):
-                problems = {start + at: why for at, why in records.problems.items() if done.start <= at < done.stop}
-                yield slice(start + done.start, start + done.stop), problems
+
+        def learn(part: slice) -> Iterator[tuple[slice, dict[int, str]]]:
+            for first, last in slices(ordered.values[part]):
+                start, stop = part.start + first, part.start + last
+                _, labels, entries = zip(*wanted[start:stop], strict=True)
+                records = self.engine.decode(ordered[start:stop])
+                records.columns[self.config.input.label] = list(labels)
+                for done in self.classifier.score_and_learn(records, Mode(answer=False), np.array(entries)):
+                    problems = {start + at: why for at, why in records.problems.items() if done.start <= at < done.stop}
+                    yield slice(start + done.start, start + done.stop), problems
+
+        keys = [(messages.partition, offset, label) for offset, label, _ in wanted]
+        for part, cause in self.screen("late labels", keys, learn):
+            yield from [(part, {part.start: cause})] if cause else learn(part)
 
     def _give_up(self, labels: list[LateLabel], reason: Callable[[LateLabel], str]) -> Iterator[list[Reject]]:
         for start in range(0, len(labels), LABELS_AT_ONCE):

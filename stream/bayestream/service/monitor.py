@@ -12,6 +12,7 @@ from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError
 from bayestream.models.metrics import f1_of
 from bayestream.service.broker import Broker
+from bayestream.service.continuity import surviving
 from bayestream.store.connection import Connection
 from bayestream.store.feed import stored_values
 from bayestream.store.head import Head
@@ -103,8 +104,14 @@ class Monitor:
         topics = self.broker.input_topics(head.meta.stored_config())
         if "events" not in topics or topics["events"].id != head.meta.events_topic_id:
             raise BayestreamError("this Kafka does not have the model's topic. Check --kafka.")
-        spans = self.broker.spans(topics).items()
-        return {str(at): max(span.end - head.offsets.get(str(at), span.first), 0) for at, span in spans}
+        lag = {}
+        for at, span in self.broker.spans(topics).items():
+            stored, last = head.offsets.get(str(at), span.first), head.last_read.get(str(at))
+            position = surviving(self.broker, topics[at.stream], at.number, span, stored, last)
+            if position is None:
+                raise BayestreamError(f"{topics[at.stream].name} has lost records that the model has read.")
+            lag[str(at)] = max(span.end - position, 0)
+        return lag
 
     def worker_ages(self, name: str) -> dict[str, int]:
         """Seconds since each worker last finished a round."""

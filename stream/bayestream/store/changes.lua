@@ -4,9 +4,8 @@
 local CHUNK = 3000 -- unpack() fails near 8,000 values
 local ROUNDING = 1e-9 -- as in tables/sparse.py
 
-local function refuse(reason)
-  error({err = reason})
-end
+-- Keys that the changes planned so far have dropped. To the later ones they are empty.
+local dropped = {}
 
 -- A cell of a model that forgets is "count@time".
 local function number_in(stored, key, now, half_life)
@@ -21,6 +20,7 @@ local function number_in(stored, key, now, half_life)
 end
 
 local function read(key, cells)
+  if dropped[key] then return {} end
   if #cells <= CHUNK then return redis.call('HMGET', key, unpack(cells)) end
   local stored = {}
   for first = 1, #cells, CHUNK do
@@ -120,9 +120,11 @@ local function check_patches(key, patches)
 end
 
 local function plan(prefix, changes, half_life)
+  require_commands('EXISTS HDEL HLEN HSET SETRANGE UNLINK')
   local results = {}
   for number, change in ipairs(changes) do
     local key, merge = prefix .. change[1], change[2]
+    if merge == 'drop' then dropped[key] = true end
     if merge == 'patch' then check_patches(key, change[6]) end
     results[number] = merges[merge] and merges[merge](key, change[3], change[4], change[5], half_life, results[number - 1]) or {}
   end
@@ -140,7 +142,7 @@ end
 local LONG_FIELD = string.rep(' ', 300)
 local function speed_up(key)
   local size = redis.call('HLEN', key)
-  if size > 32 and size <= 512 and redis.call('OBJECT', 'ENCODING', key) ~= 'hashtable' then
+  if size > 32 and size <= 512 then
     redis.call('HSET', key, LONG_FIELD, 0)
     redis.call('HDEL', key, LONG_FIELD)
   end
@@ -148,13 +150,13 @@ end
 
 -- `tables` is a hash of each table's name -> "hash" or "page".
 local function perform(prefix, tables, changes, results, page_bytes)
-  local kept, gone = {}, {}
+  local kept = {}
   for number, change in ipairs(changes) do
     local name, merge = change[1], change[2]
     local key = prefix .. name
     if merge == 'drop' then
       redis.call('UNLINK', key)
-      gone[#gone + 1] = name
+      redis.call('HDEL', tables, name)
     elseif merge == 'patch' then
       -- A string that grows bit by bit ends up with twice the memory it needs.
       if redis.call('EXISTS', key) == 0 then redis.call('SETRANGE', key, page_bytes - 1, '\0') end
@@ -172,11 +174,9 @@ local function perform(prefix, tables, changes, results, page_bytes)
       in_chunks('HDEL', key, removed)
       if merge == 'add' then speed_up(key) end
     end
-    if merge ~= 'drop' then
-      kept[#kept + 1] = name
-      kept[#kept + 1] = merge == 'patch' and 'page' or 'hash'
-    end
+    kept[name] = merge == 'patch' and 'page' or merge ~= 'drop' and 'hash' or nil
   end
-  in_chunks('HDEL', tables, gone)
-  in_chunks('HSET', tables, kept)
+  local listed = {}
+  for name, shape in pairs(kept) do listed[#listed + 1], listed[#listed + 2] = name, shape end
+  in_chunks('HSET', tables, listed)
 end

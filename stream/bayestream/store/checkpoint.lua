@@ -1,31 +1,35 @@
 #!lua
 -- Adds one worker's changes, moves its offsets and appends to the feed: all of it, or nothing.
+--include checks.lua
 --include changes.lua
 
-local meta, claims, marks, feed, tables, workers, history, metrics = unpack(KEYS, 1, 8)
+local meta, claims, marks, feed, tables, workers, history, metrics, last_read = unpack(KEYS, 1, 9)
 local prefix, epoch, token, next_token, half_life, page_bytes, worker, status, packed_moves, packed_changes = unpack(ARGV)
 local FEED_BYTES, FEED_ENTRY_BYTES, HISTORY_POINTS, HISTORY_SECONDS, GONE_SECONDS = 32e6, 8e3, 900, 2, 300
 
 local head = redis.call('HMGET', meta, 'epoch', 'feed_end', 'feed_stamp', 'history_at')
 if head[1] ~= epoch then refuse('STALE the model was reset, imported or removed') end
--- A move is {claim, hash of offsets, partition, from, to, mark}. Offsets stay strings, as Lua would round them.
+-- A move is {claim, hash of offsets, partition, from, to, mark, last read}. Offsets stay strings, as Lua would round them.
 local moves = cmsgpack.unpack(packed_moves)
 for _, move in ipairs(moves) do
   if redis.call('HGET', claims, move[1]) ~= token or redis.call('HGET', prefix .. move[2], move[3]) ~= move[4] then
     refuse('STALE the claim on ' .. move[1] .. ' was taken over, or Redis went back in time')
   end
 end
-for _, command in ipairs({{'XADD', feed, '*', 'a', 'b'}, {'HDEL', meta, 'a'}, {'UNLINK', meta}, {'SETRANGE', meta, 0, 'a'}}) do
-  if not redis.acl_check_cmd(unpack(command)) then refuse('NOPERM this user may not run ' .. command[1]) end
-end
+require_commands('HDEL HMGET HSET XADD')
+require_type('hash', claims, marks, tables, workers, metrics, last_read)
+require_type('stream', feed, history)
+
 local now = tonumber(redis.call('TIME')[1])
 
-if status ~= '' then
-  local others = redis.call('HGETALL', workers)
-  for i = 1, #others, 2 do
-    if now - tonumber(string.match(others[i + 1], '^%d+')) > GONE_SECONDS then redis.call('HDEL', workers, others[i]) end
+local others = status ~= '' and redis.call('HGETALL', workers)
+
+local function report_status()
+  for i = 1, others and #others or 0, 2 do
+    local heard = tonumber(string.match(others[i + 1], '^%d+')) or 0
+    if now - heard > GONE_SECONDS then redis.call('HDEL', workers, others[i]) end
   end
-  redis.call('HSET', workers, worker, now .. ' ' .. status)
+  if others then redis.call('HSET', workers, worker, now .. ' ' .. status) end
 end
 
 if next_token ~= token then
@@ -43,11 +47,15 @@ if next_token ~= token then
     redis.call('HSET', prefix .. move[2], move[3], move[5])
     redis.call('HSET', claims, move[1], next_token)
     redis.call('HSET', marks, move[1], move[6])
+    if move[7] ~= '' then redis.call('HSET', last_read, move[1], move[7]) end
   end
   redis.call('HSET', meta, 'feed_end', id, 'feed_stamp', next_token, 'saved_at', now)
 
   local sums = redis.call('HMGET', metrics, 'records', 'rejected', 'scored', 'errors', 'loss')
-  for i = 1, #sums do sums[i] = tonumber(sums[i]) or 0 end
+  for i = 1, #sums do
+    local sum = tonumber(sums[i]) or 0
+    sums[i] = math.abs(sum) < math.huge and sum or 0
+  end
   redis.call('HSET', metrics, 'records', sums[1], 'rejected', sums[2])
   redis.call('HSET', tables, 'metrics', 'hash')
   if sums[3] > 0 then
@@ -56,9 +64,11 @@ if next_token ~= token then
     redis.call('HDEL', metrics, 'accuracy', 'log_loss')
   end
   if now - (tonumber(head[4]) or 0) >= HISTORY_SECONDS then
-    redis.call('XADD', history, 'MAXLEN', HISTORY_POINTS, '*', 'sums', cjson.encode(sums))
+    redis.call('XADD', history, 'MAXLEN', HISTORY_POINTS, '*', 'sums', '[' .. table.concat(sums, ',') .. ']')
     redis.call('HSET', meta, 'history_at', now)
   end
+  report_status()
   return {id, next_token, head[3]}
 end
+report_status()
 return {head[2], head[3], ''}

@@ -1,6 +1,7 @@
 """Reaches Redis, runs the store's scripts, and turns its failures into ours."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -8,39 +9,39 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 
-import redis
 from redis import exceptions
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from bayestream.config.servers import Servers
-from bayestream.errors import BayestreamError, ConfigError, StaleError, UnavailableError
+from bayestream.errors import BayestreamError, StaleError, UnavailableError
+from bayestream.store.finder import RedisFinder
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_SECONDS = 5
 PASSING_REFUSALS = ("BUSY", "MISCONF", "NOREPLICAS", "OOM")
 
 
 @cache
 def _script(name: str) -> tuple[str, str]:
     folder = files(__package__)
-    source = (folder / f"{name}.lua").read_text()
-    source = source.replace("--include changes.lua", (folder / "changes.lua").read_text())
+    source = re.sub(
+        r"--include (\S+)", lambda found: (folder / found[1]).read_text(), (folder / f"{name}.lua").read_text()
+    )
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
 class Connection:
     def __init__(self, servers: Servers) -> None:
         self.servers = servers
+        self._finder = RedisFinder(servers)
         self._client: Any = None
 
     @contextmanager
     def client(self) -> Iterator[Any]:
-        """A plain client or a cluster's, whichever the server needs."""
+        """A plain client, a cluster's or Sentinel's, whichever the server needs."""
         where = f"Redis at {self.servers.redis_address}"
         try:
-            self._client = self._client or self._connect()
+            self._client = self._client or self._finder.connect()
+            self._finder.remember(self._client)
             yield self._client
         except exceptions.AuthenticationError:
             raise BayestreamError(
@@ -92,21 +93,3 @@ class Connection:
         client, self._client = self._client, None
         if client:
             client.close()
-
-    def _connect(self) -> Any:
-        settings = {
-            "socket_timeout": TIMEOUT_SECONDS,
-            "socket_connect_timeout": TIMEOUT_SECONDS,
-            # A command in doubt is settled by recovery, not by sending it again.
-            "retry": Retry(NoBackoff(), 0),
-            **self.servers.redis_py(),
-        }
-        try:
-            client = redis.Redis.from_url(self.servers.redis, **settings)
-            hello = client.execute_command("HELLO")  # type: ignore[no-untyped-call]
-        except (ValueError, TypeError):
-            raise ConfigError("Redis's address must look like redis://HOST:PORT or rediss://HOST:PORT.") from None
-        if b"cluster" not in (hello.values() if isinstance(hello, dict) else hello):
-            return client
-        client.close()
-        return redis.RedisCluster.from_url(self.servers.redis, **settings)

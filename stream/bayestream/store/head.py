@@ -8,7 +8,7 @@ import msgspec
 
 from bayestream.config import Config
 from bayestream.errors import BayestreamError
-from bayestream.records.messages import Stream
+from bayestream.records.messages import LastRead, Stream
 
 FORMAT = 1
 OFFSET_HASHES: dict[Stream, str] = {"events": "offsets", "labels": "label-offsets"}
@@ -52,6 +52,16 @@ class Head(msgspec.Struct):
     starts: dict[str, int] = {}
     # In the rejected topic: the partition's rejects that the tables do not include lie at or after this.
     marks: dict[str, int] = {}
+    last_read: dict[str, LastRead] = {}
+    # What earlier epochs had published, at the least.
+    published: dict[str, int] = {}
+
+    def known_published(self) -> dict[str, int]:
+        """The best that Redis can say of G, for when Kafka has forgotten it."""
+        moved = {at: offset for at, offset in self.offsets.items() if offset != self.starts.get(at)}
+        return (
+            self.offsets | self.published | {at: max(offset, self.published.get(at, 0)) for at, offset in moved.items()}
+        )
 
 
 def describe_config(config: Config) -> dict[str, Any]:

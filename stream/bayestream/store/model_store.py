@@ -8,14 +8,25 @@ import msgspec
 
 from bayestream import limits
 from bayestream.errors import BayestreamError
-from bayestream.records.messages import Partition
+from bayestream.records.messages import LastRead, Partition
 from bayestream.store.connection import Connection
 from bayestream.store.head import OFFSET_HASHES, Head, read_meta
 from bayestream.tables.changes import PAGE_BYTES, Change
 
 pack = msgspec.msgpack.Encoder().encode
 # All of a model's keys but its meta and its tables.
-BOOKKEEPING = (*OFFSET_HASHES.values(), "starts", "marks", "claims", "feed", "workers", "history")
+BOOKKEEPING = (
+    *OFFSET_HASHES.values(),
+    "starts",
+    "marks",
+    "published",
+    "last-read",
+    "claims",
+    "holders",
+    "feed",
+    "workers",
+    "history",
+)
 
 
 def new_token() -> str:
@@ -27,6 +38,7 @@ class Move(NamedTuple):
     start: int
     next_offset: int
     mark: int
+    last_read: LastRead | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -76,7 +88,8 @@ class ModelStore:
 
     def head(self) -> Head | None:
         while True:
-            meta, starts, marks, *by_stream = self.read_hashes("meta", "starts", "marks", *OFFSET_HASHES.values())
+            names = "meta", "starts", "marks", "published", "last-read", *OFFSET_HASHES.values()
+            meta, starts, marks, published, last_read, *by_stream = self.read_hashes(*names)
             if not meta:
                 return None
             if not read_meta(meta, self.name).swapping:
@@ -87,8 +100,13 @@ class ModelStore:
             for stream, own in zip(OFFSET_HASHES, by_stream, strict=True)
             for number, offset in own.items()
         }
-        numbers = ({key: int(value) for key, value in each.items()} for each in (offsets, starts, marks))
-        return Head(read_meta(meta, self.name), *numbers)
+        parts = {"offsets": offsets, "starts": starts, "marks": marks, "published": published}
+        numbers: dict[str, Any] = {name: {at: int(value) for at, value in own.items()} for name, own in parts.items()}
+        return Head(
+            read_meta(meta, self.name),
+            **numbers,
+            last_read={at: _last_read(own) for at, own in last_read.items() if own},
+        )
 
     def existing_head(self) -> Head:
         head = self.head()
@@ -121,15 +139,25 @@ class ModelStore:
         self._swap("swap", head)
         self.head()
 
-    def claim(self, lease: Lease, claims: Sequence[Move], facts: Mapping[str, str]) -> list[Move]:
-        """Each claim gives the offset and mark to store if there are none. Returns the stored ones."""
+    def claim(
+        self, lease: Lease, claims: Sequence[Move], facts: Mapping[str, str], process: str
+    ) -> tuple[list[Move], bool]:
+        """Each claim gives the offset and mark to store if there are none.
+
+        Returns the stored ones, and whether another process was holding any of the partitions when it ended.
+        """
         packed = pack([[*_place(claim.partition), str(claim.start), str(claim.mark)] for claim in claims])
-        keys = self.keys("meta", "claims", "marks", *OFFSET_HASHES.values())
-        stored = self.connection.run("claim", keys, self.prefix, lease.epoch, lease.token, packed, pack(facts))
-        return [
+        keys = self.keys("meta", "claims", "marks", "holders", *OFFSET_HASHES.values())
+        stored = self.connection.run("claim", keys, self.prefix, lease.epoch, lease.token, process, packed, pack(facts))
+        moves = [
             Move(claim.partition, int(offset), int(offset), int(mark))
-            for claim, (offset, mark) in zip(claims, stored, strict=True)
+            for claim, (offset, mark, _) in zip(claims, stored, strict=True)
         ]
+        return moves, any(holder.decode() != process for _, _, holder in stored)
+
+    def release(self, process: str) -> None:
+        """Says that this process gave its partitions up alive."""
+        self.connection.run("release", self.keys("holders"), process)
 
     def save(self, lease: Lease, checkpoint: Checkpoint, status: str = "") -> tuple[FeedEnd, str]:
         """Returns the feed's end and, if this checkpoint is its last entry, the stamp before.
@@ -137,8 +165,10 @@ class ModelStore:
         An empty checkpoint only proves the claims and reports the worker's status.
         """
         next_token = lease.token if checkpoint.is_empty else new_token()
-        moves = pack([[*_place(move.partition), *map(str, move[1:])] for move in checkpoint.moves])
-        fixed = "meta", "claims", "marks", "feed", "tables", "workers", "history", "metrics"
+        moves = pack(
+            [[*_place(move.partition), *map(str, move[1:4]), _text_of(move.last_read)] for move in checkpoint.moves]
+        )
+        fixed = "meta", "claims", "marks", "feed", "tables", "workers", "history", "metrics", "last-read"
         # Naming every key lets a cluster refuse the whole call while the slot is being moved.
         keys = self.keys(*fixed, *OFFSET_HASHES.values(), *checkpoint.tables)
         length, stamp, before = self.connection.run(
@@ -170,9 +200,18 @@ def _place(partition: Partition) -> tuple[str, str, str]:
     return str(partition), OFFSET_HASHES[partition.stream], str(partition.number)
 
 
+def _text_of(last_read: LastRead | None) -> str:
+    return " ".join(map(str, last_read or ()))
+
+
+def _last_read(text: str) -> LastRead:
+    return LastRead(*map(int, text.split()))
+
+
 def _hashes(head: Head) -> dict[str, dict[str, str]]:
     meta = msgspec.structs.asdict(head.meta) | {"feed_end": 0, "feed_stamp": head.meta.epoch}
     hashes: dict[str, dict[str, Any]] = {"meta": meta, "starts": head.starts, "marks": head.marks}
+    hashes |= {"published": head.published, "last-read": {at: _text_of(own) for at, own in head.last_read.items()}}
     for stream, name in OFFSET_HASHES.items():
         hashes[name] = {key.partition(":")[2]: at for key, at in head.offsets.items() if key.startswith(stream)}
     return {name: {cell: str(value) for cell, value in cells.items()} for name, cells in hashes.items()}

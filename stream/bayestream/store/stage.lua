@@ -1,5 +1,6 @@
 #!lua
 -- Writes one page of an import beside the live model.
+--include checks.lua
 --include changes.lua
 
 local owner, tables = unpack(KEYS, 1, 2)

@@ -3,6 +3,8 @@
 --
 -- The first call sets the new epoch, which fences every worker, and settles the outcome. A model of more
 -- keys than one call may touch is marked "swapping", and whoever next finds it so makes the next call.
+--include checks.lua
+
 local meta, owner, tables, staged_tables = unpack(KEYS, 1, 4)
 local prefix, staged_prefix, action, epoch, packed_hashes = unpack(ARGV)
 local budget = 2000
@@ -26,6 +28,9 @@ local function begin()
   end
   redis.call('HSET', meta, 'swapping', 'out')
 end
+
+require_commands('DEL EXISTS HDEL HGET HRANDFIELD HSET RENAME SET UNLINK')
+require_type('hash', tables, staged_tables)
 
 local phase = redis.call('HGET', meta, 'swapping')
 if action == 'create' then

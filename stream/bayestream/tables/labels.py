@@ -1,6 +1,7 @@
 """A model's classes."""
 
 import zlib
+from bisect import bisect
 
 import numpy as np
 
@@ -22,10 +23,11 @@ class Labels:
 
     def column(self, name: str) -> int:
         if name not in self.columns:
+            place = bisect(self.alphabetical, name, key=self.names.__getitem__)
+            self.alphabetical = np.insert(self.alphabetical, place, len(self.names))
             self.columns[name] = len(self.names)
             self.names.append(name)
             self.codes = np.insert(self.codes, -1, code_of(name))
-            self.alphabetical = np.array(sorted(range(len(self.names)), key=self.names.__getitem__), np.int64)
         return self.columns[name]
 
     def with_codes(self, codes: Array) -> Array:

@@ -96,7 +96,7 @@ class ClassTally(Table):
 
     @property
     def unsaved(self) -> int:
-        return len(self._unsaved)
+        return int(np.count_nonzero(self._unsaved))
 
     def drain(self) -> Iterable[Change]:
         unsaved, self._unsaved = self._unsaved, np.zeros(0)
@@ -113,3 +113,30 @@ class ClassTally(Table):
         columns = np.flatnonzero(amounts)
         cells = [self.labels.names[column] for column in columns]
         return [Change(self.name, merge, cells, amounts[columns].tolist())] if cells else []
+
+
+class RemovableGauges(Gauges):
+    """Named numbers that may also be removed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.removed: list[str] = []
+
+    def remove(self, cell: str) -> None:
+        self.totals.pop(cell, None)
+        self._unsaved.pop(cell, None)
+        self.removed.append(cell)
+
+    @property
+    def unsaved(self) -> int:
+        return super().unsaved + len(self.removed)
+
+    def drain(self) -> Iterable[Change]:
+        removed, self.removed = self.removed, []
+        return [*([Change(self.name, "remove", removed, [0] * len(removed))] if removed else []), *super().drain()]
+
+    def merge(self, part: str, change: Change) -> None:
+        if change.merge != "remove":
+            super().merge(part, change)
+        for cell in change.cells if change.merge == "remove" else ():
+            self.totals.pop(cell, None)

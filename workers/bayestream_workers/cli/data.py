@@ -34,19 +34,19 @@ class Skips:
 class SendCounter:
     """Counts messages on their way out, and stops them when asked."""
 
-    def __init__(self) -> None:
-        self.without_id = 0
+    def __init__(self, advance: Callable[[int], None], should_stop: Callable[[], bool]) -> None:
+        self.advance, self.should_stop = advance, should_stop
+        self.count = self.without_id = 0
 
-    def __call__(
-        self, messages: Iterable["ProducerRecord"], advance: Callable[[int], None], should_stop: Callable[[], bool]
-    ) -> Iterator["ProducerRecord"]:
-        for number, message in enumerate(messages, 1):
-            if should_stop():
+    def __call__(self, messages: Iterable["ProducerRecord"]) -> Iterator["ProducerRecord"]:
+        for message in messages:
+            if self.should_stop():
                 raise KeyboardInterrupt
             yield message
+            self.count += 1
             self.without_id += not message.id
-            if number % 100 == 0:
-                advance(100)
+            if self.count % 100 == 0:
+                self.advance(100)
 
 
 def send(
@@ -71,7 +71,7 @@ def send(
     from bayestream.files.sources import Options, require_paths
     from bayestream_workers.worker.supervisor import StopSignal
 
-    client, skips, watch = Client(model, kafka, redis), Skips(), SendCounter()
+    client, skips = Client(model, kafka, redis), Skips()
     config, topic = client.config, client.config.events_topic
     reader = FileReader(
         config, Options(label, label_from_folder, learn_only, format_, encoding, decimal, split_columns(columns)), skips
@@ -83,11 +83,14 @@ def send(
             raise ConfigError(f"{topic} is not the model's own topic. Add --yes to write standard input to it.")
         confirm(f"{topic} is not the model's own topic, and others may read it. Write to it?", yes)
 
+    is_piped = not all(path.is_file() or path.is_dir() for path in paths)
     # Standard input may wait for ever, so there Ctrl-C has to interrupt.
     should_stop = (lambda: False) if Path("-") in paths else StopSignal()
     try:
         with progress(f"Sending to {topic}") as advance, client:
-            client.send_all(watch(reader.read(paths), advance, should_stop))
+            counter = SendCounter(advance, should_stop)
+            for messages, digest in reader.files(paths):
+                client.send_file(counter(messages), digest)
     except (BayestreamError, KeyboardInterrupt) as error:
         with suppress(BayestreamError):
             client.close()
@@ -97,8 +100,8 @@ def send(
         cause = str(error).rstrip(".") or f"interrupted in {reader.source_name}"
         raise (ConfigError if isinstance(error, ConfigError) else BayestreamError)(f"{cause}. {sent}.") from None
     emit(f"sent {client.sent:,} records to {topic}")
-    if watch.without_id and config.has_ledger:
-        say(f"{watch.without_id:,} have no id (see input.id), so they would be learned again if sent again")
+    if counter.without_id and config.has_ledger and is_piped:
+        say(f"{counter.without_id:,} have no id (see input.id), so piping them again would count them again")
     if skips.count:
         raise BayestreamError(f"{skips.count:,} records were left out. All the others were sent.")
 

@@ -1,8 +1,12 @@
 """Commands that run the service or replace its model."""
 
-from contextlib import closing
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -20,6 +24,8 @@ from bayestream_workers.cli.options import (
     model_name,
 )
 from bayestream_workers.terminal import say, start_logging
+
+STREAM = Path("-")
 
 
 class StartChoice(StrEnum):
@@ -65,19 +71,40 @@ def run(
 
 def export(
     model: ModelArgument,
-    file: Annotated[Path, typer.Argument(help="The file to write.")],
+    file: Annotated[Path, typer.Argument(help="The file to write. - is standard output.", allow_dash=True)],
     kafka: KafkaOption = None,
     redis: RedisOption = None,
 ) -> None:
     """Back the model up to a file. Workers may keep running."""
-    with deployed(model, kafka, redis) as deployment:
-        deployment.export(file)
-    say(f"exported {deployment.config.name} to {file}")
+    if file == STREAM and sys.stdout.isatty():
+        raise ConfigError("an export is not text. Redirect standard output, or name a file.")
+    with deployed(model, kafka, redis) as deployment, _as_file(file) as path:
+        deployment.export(path)
+        if file == STREAM:
+            with path.open("rb") as written:
+                shutil.copyfileobj(written, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+    say(f"exported {deployment.config.name} to {'standard output' if file == STREAM else file}")
+
+
+@contextmanager
+def _as_file(file: Path) -> Iterator[Path]:
+    """An export may have to start again, and an import is checked whole first, so a stream goes through a file."""
+    if file != STREAM:
+        yield file
+        return
+    with TemporaryDirectory() as folder:
+        yield Path(folder, "standard input")
 
 
 def import_(
     model: ModelArgument,
-    file: Annotated[Path, typer.Argument(help="A file that export wrote.", exists=True, dir_okay=False)],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="A file that export wrote. - is standard input.", exists=True, dir_okay=False, allow_dash=True
+        ),
+    ],
     start: Annotated[
         StartChoice | None, typer.Option(help="Where to go on from. Default: the export's own offsets.")
     ] = None,
@@ -86,9 +113,12 @@ def import_(
     redis: RedisOption = None,
 ) -> None:
     """Replace the model with an export. Running workers follow."""
-    with deployed(model, kafka, redis) as deployment:
-        deployment.restore(file, start.value if start else None)
-    say(f"imported {file} as {deployment.config.name}")
+    with deployed(model, kafka, redis) as deployment, _as_file(file) as path:
+        if file == STREAM:
+            with path.open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        deployment.restore(path, start.value if start else None)
+    say(f"imported {'standard input' if file == STREAM else file} as {deployment.config.name}")
 
 
 def reset(

@@ -16,12 +16,12 @@ from bayestream_workers.local.conda import MARKER
 from bayestream_workers.terminal import progress
 
 KAFKA_VERSION = "4.4.0"
-POM = f"""<project>
+POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>bayestream</groupId><artifactId>broker</artifactId><version>1</version>
   <dependencies>
     <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
@@ -45,12 +45,12 @@ def java() -> Path:
     return found or _conda("java", "openjdk>=17") / "lib/jvm/bin/java"
 
 
-def kafka_classpath() -> str:
-    folder = _cache() / f"kafka-{KAFKA_VERSION}"
+def kafka_classpath(version: str = KAFKA_VERSION) -> str:
+    folder = _cache() / f"kafka-{version}"
     with FileLock(f"{folder}.lock"):
         if not (folder / MARKER).exists():
             folder.mkdir(exist_ok=True)
-            (folder / "pom.xml").write_text(POM)
+            (folder / "pom.xml").write_text(POM.format(version=version))
             maven, environment = _maven()
             goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=libs"]
             done = _download("Apache Kafka", [maven, "-B", "-q", "-f", folder, *goal], environment)

@@ -1,10 +1,7 @@
 """Starts and stops the local servers."""
 
-import ctypes
-import signal
 import socket
 import subprocess
-import sys
 import time
 import uuid
 from base64 import urlsafe_b64encode
@@ -18,21 +15,17 @@ from bayestream import limits
 from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError
 from bayestream_workers.local import fetch
+from bayestream_workers.processes import die_with_parent
 
 HOST = "127.0.0.1"
 START_SECONDS = 90
-PR_SET_PDEATHSIG = 1
+PRIVATE = 0o700
 DURABLE = ("--appendonly", "yes", "--save", "", "--rdbcompression", "no", "--auto-aof-rewrite-min-size", "256mb")
 
 
 def free_port() -> int:
     with socket.create_server((HOST, 0)) as listener:
         return int(listener.getsockname()[1])
-
-
-def die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 class Server:
@@ -60,7 +53,9 @@ class Server:
             ) from error
 
     def start(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        # It holds every record.
+        self.folder.mkdir(PRIVATE, parents=True, exist_ok=True)
+        self.folder.chmod(PRIVATE)
         command = self.command()
         with self.log.open("wb") as log:
             # In its own session, so that Ctrl-C reaches us first and the servers stop last.
@@ -117,8 +112,11 @@ class Kafka(Server):
     name = "Kafka"
     ready_line = b"Kafka Server started"
 
-    def __init__(self, folder: Path, port: int, properties: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, folder: Path, port: int, properties: Mapping[str, str] | None = None, classpath: str | None = None
+    ) -> None:
         super().__init__(folder, port)
+        self.classpath = classpath
         self.properties = {"listeners": f"PLAINTEXT://{HOST}:{port}", **(properties or {})}
 
     def command(self) -> list[str]:
@@ -149,7 +147,7 @@ class Kafka(Server):
         }
         settings = self.folder / "server.properties"
         settings.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-        java = [str(fetch.java()), "-Xmx1g", "-cp", fetch.kafka_classpath()]
+        java = [str(fetch.java()), "-Xmx1g", "-cp", self.classpath or fetch.kafka_classpath()]
         if not (self.folder / "data/meta.properties").exists():
             cluster_id = urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
             tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", settings.name]
@@ -175,7 +173,7 @@ def local_servers(folder: Path, kafka_port: int, redis_port: int) -> Iterator[Lo
     local = LocalServers(folder, kafka_port, redis_port)
     local.kafka.check_port()
     local.redis.check_port()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(PRIVATE, parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / "lock", timeout=0))

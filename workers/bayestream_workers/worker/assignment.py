@@ -1,23 +1,25 @@
 """A worker's state for one assignment of partitions. On any doubt it is dropped whole and built again."""
 
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack
-from itertools import repeat
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 
 from bayestream import limits
-from bayestream.engine import SLICE_RECORDS, Engine, Reject, encode
-from bayestream.models.kind import Role
+from bayestream.engine import SLICE_RECORDS, Engine, Outcome, Reject, encode
+from bayestream.errors import BayestreamError, StaleError
+from bayestream.models.kind import Mode, Role
+from bayestream.records.messages import Messages
 from bayestream.service.deployment import Deployment
 from bayestream.service.late_labels import LabelLearner
-from bayestream.store.model_store import Checkpoint
+from bayestream.store.model_store import Checkpoint, Move
 from bayestream_workers.worker import recovery
 from bayestream_workers.worker.drift import DriftWatch
 from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.progress import Progress
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.quarantine import Quarantine
-from bayestream_workers.worker.reader import PartitionBatch, Reader
+from bayestream_workers.worker.reader import PartitionBatch, Reader, leader_epoch_of
 from bayestream_workers.worker.rereader import Rereader
 from bayestream_workers.worker.saver import Saver
 
@@ -38,14 +40,18 @@ class Assignment:
         membership: Membership,
         publisher: Publisher,
         quarantine: Quarantine,
-        worker: str,
+        identity: recovery.Identity,
         cleanup: ExitStack,
     ) -> None:
         config, servers = deployment.config, deployment.broker.servers
-        self.publisher, self.quarantine = publisher, quarantine
+        self.membership, self.publisher, self.quarantine = membership, publisher, quarantine
         rereader = Rereader(config, servers)
         cleanup.callback(rereader.close)
-        self.cursors, lease, self.proof = recovery.claim(deployment, membership, publisher, rereader, worker)
+        claim = recovery.claim(deployment, membership, publisher, rereader, identity)
+        cleanup.push(lambda _, error, __: self._release(deployment, identity, error))
+        if claim.follows_a_death:
+            quarantine.begin_probation()
+        self.cursors, self.proof = claim.cursors, claim.proof
         self.label_cursors = {at.partition.number: at for at in self.cursors if at.partition.stream == "labels"}
         self.reader = Reader(servers, config.group, self.cursors, bool(config.learning.half_life))
         cleanup.callback(self.reader.close)
@@ -53,16 +59,19 @@ class Assignment:
         partitions = frozenset(at.partition.number for at in self.cursors if at.partition.stream == "events")
         self.engine = Engine(config, Role(saves=True, partitions=partitions, watcher=DriftWatch()))
         self.kind = kind = self.engine.kind
+        self.screen = partial(quarantine.screen, self.engine.rehearse, self._keep_alive)
         self.late_labels = (
-            LabelLearner(self.engine, rereader.records, self.label_cursors) if config.has_ledger else None
+            LabelLearner(self.engine, rereader.records, self.screen, self.label_cursors) if config.has_ledger else None
         )
-        self.saver = Saver(recovery.load(deployment, kind, lambda: membership.require(self.proof)), lease)
+        self.saver = Saver(recovery.load(deployment, kind, lambda: membership.require(self.proof)), claim.lease)
         cleanup.callback(self.saver.close)
         self.progress = Progress(deployment, membership.topics)
-
         self._sealed: list[Checkpoint] = []
         self._batch_size = 1000
         self._round_seconds = self._next_save = self._next_status = 0.0
+        self._committed_at = time.monotonic()
+        for move in claim.rewinds:
+            self._rewind(move)
         if self.late_labels:
             for number, cursor in self.label_cursors.items():
                 self._publish_label_rejects(self.late_labels.drop_refused(number, cursor.refused))
@@ -95,6 +104,8 @@ class Assignment:
             self._next_save = 0.0
         if self._sealed or time.monotonic() >= self._next_save:
             self._save()
+        if all(cursor.is_at_end for cursor in self.cursors) and not (self.late_labels and self.late_labels.is_busy):
+            self.quarantine.end_probation()
 
     def flush(self) -> None:
         """Returns when Redis holds all that was read, and this worker all that Redis holds."""
@@ -113,6 +124,12 @@ class Assignment:
         started = time.monotonic()
         for batch in batches:
             cursor = batch.cursor
+            if (
+                batch.fetched
+                and cursor.last_read
+                and cursor.last_read.leader_epoch != leader_epoch_of(batch.fetched[0])
+            ):
+                self.progress.require_same_log(cursor)
             if cursor.partition.stream == "events":
                 self._process_events(batch)
             else:
@@ -122,37 +139,43 @@ class Assignment:
         self._pace(records, time.monotonic() - started)
 
     def _process_events(self, batch: PartitionBatch) -> None:
-        cursor, is_keyed = batch.cursor, batch.keys.count(None) < len(batch.keys)
+        cursor = batch.cursor
         for stretch, mode in cursor.stretches(batch.messages.offsets):
             if not mode.learn:
                 self._seal()
-            for part in self.quarantine.parts(cursor.partition, batch.messages.offsets, stretch):
-                messages, keys = batch.messages[part], batch.keys[part]
-                refused = self.quarantine.refused(cursor.partition, messages.offsets, keys)
-                refused |= cursor.refused if mode.accepted else {}
-                outcomes = self.engine.process(messages, mode, refused)
-                for outcome in self.quarantine.watch(cursor.partition, messages.offsets, outcomes):
-                    if outcome.predictions:
-                        own_keys = map(keys.__getitem__, outcome.predicted) if is_keyed else repeat(None)
-                        self.publisher.predict(outcome.predictions, own_keys)
-                    for index, reject in outcome.rejects.items() if mode.answer else ():
-                        self.publisher.reject(cursor, reject, keys[index])
-                    cursor.next_offset = messages.offsets[outcome.stop - 1] + 1
+            refused = batch.refused | (cursor.refused if mode.accepted else {})
+            messages, keys = batch.messages[stretch], batch.keys[stretch]
+            answer = partial(self._answer, messages, keys, mode)
+            for part, cause in self.screen(cursor.partition, messages.offsets, partial(answer, refused)):
+                offsets, own_keys = messages.offsets[part], keys[part]
+                for outcome in self.quarantine.watch(answer(refused | {offsets[0]: cause} if cause else refused, part)):
+                    self.publisher.publish(cursor, outcome, own_keys, with_rejects=mode.answer)
+                    batch.advance_past(offsets[outcome.stop - 1])
                     if mode.learn:
                         self._seal_if_full()
+                    self._keep_alive()
             if not mode.learn:
                 # These records lie before the model's start, so they are no part of its metrics.
                 self.kind.drain()
+
+    def _answer(
+        self, messages: Messages, keys: list[bytes | None], mode: Mode, refused: dict[int, str], part: slice
+    ) -> Iterator[Outcome]:
+        for outcome in self.engine.process(messages[part], mode, refused):
+            self.publisher.require_room(outcome, keys[part])
+            yield outcome
 
     def _receive_labels(self, batch: PartitionBatch) -> None:
         assert self.late_labels
         cursor = batch.cursor
         for stretch, mode in cursor.stretches(batch.messages.offsets):
             messages = batch.messages[stretch]
-            for done, rejects in self.late_labels.receive(messages, cursor.refused) if mode.learn else ():
-                cursor.next_offset = messages.offsets[done - 1] + 1
+            for offset, rejects in self.quarantine.watch(
+                self.late_labels.receive(messages, cursor.refused) if mode.learn else ()
+            ):
+                batch.advance_past(offset)
                 self._publish_label_rejects([rejects])
-            cursor.next_offset = messages.offsets[-1] + 1
+            batch.advance_past(messages.offsets[-1])
 
     def _serve_labels(self, late_labels: LabelLearner) -> None:
         self._publish_label_rejects(late_labels.learn_some())
@@ -164,17 +187,39 @@ class Assignment:
         self.reader.hold_labels(late_labels.is_full)
 
     def _publish_label_rejects(self, steps: Iterable[list[Reject]]) -> None:
-        for rejects in steps:
+        for rejects in self.quarantine.watch(steps):
             for reject in rejects:
                 cursor, offset = self.label_cursors[reject.source.partition], reject.source.offset
                 if offset >= cursor.note.since and offset not in cursor.refused:
                     self.publisher.reject(cursor, reject, None)
             self._seal_if_full()
+            self._keep_alive()
 
     def _commit(self) -> None:
         self.publisher.commit(self.cursors, self.proof)
+        self._committed_at = time.monotonic()
         for cursor in self.cursors:
             cursor.advance_mark()
+
+    def _keep_alive(self) -> None:
+        """Within slow work, commits what is done before the transaction times out, and answers the group."""
+        if time.monotonic() > self._committed_at + self.publisher.timeout / 5:
+            self._commit()
+            self.membership.require(self.proof)
+
+    def _rewind(self, move: Move) -> None:
+        """Other records will get the offsets that Kafka has lost, so nothing may refer to them any more."""
+        self.quarantine.pardon(move.partition)
+        if move.partition.stream == "events":
+            self.kind.forget_offsets(move.partition.number, move.next_offset)
+        self._sealed.append(Checkpoint.of([move], self.kind.drain()))
+        self.flush()
+
+    def _release(self, deployment: Deployment, identity: recovery.Identity, error: BaseException | None) -> None:
+        """Unless this is a death, or may follow one, the next owner needs no probation."""
+        if not self.quarantine.is_on_probation and isinstance(error, StaleError | None):
+            with suppress(BayestreamError):
+                deployment.store.release(identity.process)
 
     def _seal_if_full(self) -> None:
         if self.kind.unsaved >= limits.FULL_CHECKPOINT_CELLS:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from bayestream.models.kind import Mode
-from bayestream.records.messages import Partition
+from bayestream.records.messages import LastRead, Partition
 from bayestream.service.broker import Note
 from bayestream.store.model_store import Move
 
@@ -15,6 +15,7 @@ from bayestream.store.model_store import Move
 class Cursor:
     partition: Partition
     topic: str
+    bookmark_key: bytes
     # The next offset to read.
     next_offset: int
     # R: the next offset that the checkpoints sealed so far do not include.
@@ -26,6 +27,11 @@ class Cursor:
     # Offset -> reason, of the rejects that were published but are not yet in a checkpoint.
     refused: dict[int, str] = field(default_factory=dict)
     is_at_end: bool = False
+    last_read: LastRead | None = None
+
+    def witness(self) -> LastRead | None:
+        """Of the present position, which transaction markers may have moved on since."""
+        return self.last_read and self.last_read._replace(position=self.next_offset)
 
     def stretches(self, offsets: Sequence[int]) -> Iterator[tuple[slice, Mode]]:
         """Learns from R on, and publishes from G on."""
@@ -43,6 +49,7 @@ class Cursor:
             self.mark, self.refused = max(self.mark, self.note.rejects_end), {}
 
     def seal(self) -> Move:
-        move = Move(self.partition, self.saved, max(self.saved, self.next_offset), self.mark)
+        last_read = self.witness() if self.next_offset > self.saved else None
+        move = Move(self.partition, self.saved, max(self.saved, self.next_offset), self.mark, last_read)
         self.saved = move.next_offset
         return move

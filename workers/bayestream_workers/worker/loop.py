@@ -10,13 +10,15 @@ from contextlib import ExitStack, suppress
 
 from bayestream.engine import load_kernels
 from bayestream.errors import StaleError, UnavailableError
+from bayestream.service.clients import client_failures
 from bayestream.service.deployment import Deployment
+from bayestream.store.model_store import new_token
 from bayestream_workers.worker.assignment import Assignment
-from bayestream_workers.worker.clients import client_failures
 from bayestream_workers.worker.job import Job
 from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.quarantine import Quarantine
+from bayestream_workers.worker.recovery import Identity
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Worker:
     def __init__(self, job: Job, should_stop: Callable[[], bool]) -> None:
         self.job = job
         self.should_stop = should_stop
-        self.name = f"{socket.gethostname()}:{os.getpid()}"
+        self.identity = Identity(f"{socket.gethostname()}:{os.getpid()}", new_token())
         self.deployment = Deployment(job.config, job.servers, job.reference)
         self.quarantine = Quarantine()
         self.membership: Membership | None = None
@@ -54,16 +56,10 @@ class Worker:
         finally:
             self._leave()
 
-    @property
-    def silent_seconds(self) -> float:
-        """Since the loop last came round. Before it joins the group it may be compiling."""
-        membership = self.membership
-        return time.monotonic() - membership.polled if membership else 0.0
-
     def _serve(self) -> None:
         config = self.job.config
         membership = self.membership = self.membership or self._join()
-        self.publisher = self.publisher or Publisher(config, self.job.servers, self.job.transactional_id)
+        self.publisher = self.publisher or Publisher(config, self.deployment.broker, self.job.transactional_id)
         membership.poll()
         deadline = time.monotonic() + JOIN_SECONDS
         while membership.partitions is None:
@@ -75,7 +71,9 @@ class Worker:
                 raise UnavailableError("Kafka gave this worker no place in the group")
             membership.poll(0.02)
         with ExitStack() as cleanup:
-            assignment = Assignment(self.deployment, membership, self.publisher, self.quarantine, self.name, cleanup)
+            assignment = Assignment(
+                self.deployment, membership, self.publisher, self.quarantine, self.identity, cleanup
+            )
             log.info(
                 "serving %s",
                 ", ".join(f"{at.partition} from {at.next_offset}" for at in assignment.cursors) or "no partition",
@@ -139,5 +137,5 @@ class Worker:
         if self.membership:
             self.membership.close()
             with suppress(UnavailableError):
-                self.deployment.store.sign_off(self.name)
+                self.deployment.store.sign_off(self.identity.worker)
         self.deployment.close()

@@ -1,6 +1,5 @@
 """This worker's place in the consumer group."""
 
-import time
 from typing import Any
 
 from confluent_kafka import Consumer, TopicPartition
@@ -8,9 +7,9 @@ from confluent_kafka import Consumer, TopicPartition
 from bayestream.config.servers import Servers
 from bayestream.errors import StaleError
 from bayestream.records.messages import Partition
-from bayestream.service.broker import Committed
-from bayestream.service.deployment import Topics
-from bayestream_workers.worker.clients import REFUSALS, failure, new_consumer
+from bayestream.service.broker import Committed, Topics
+from bayestream.service.clients import REFUSALS, failure, new_consumer
+from bayestream_workers.worker import watchdog
 
 # The longest that a rebalance waits for a member.
 POLL_INTERVAL_MS = 45_000
@@ -22,7 +21,6 @@ class Membership:
 
     def __init__(self, servers: Servers, group: str, topics: Topics) -> None:
         self.topics = topics
-        self.polled = time.monotonic()
         # None while the group is rebalancing.
         self.partitions: list[Partition] | None = None
         # Names the generation in which the partitions were given. The coordinator refuses it in any other.
@@ -37,7 +35,7 @@ class Membership:
         self.consumer.subscribe(names, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked)
 
     def poll(self, seconds: float = 0.0) -> None:
-        self.polled = time.monotonic()
+        watchdog.feed()
         event = self.consumer.poll(seconds)
         error = event.error() if event is not None else None
         if error and error.code() in REFUSALS:
@@ -59,6 +57,7 @@ class Membership:
 
     def close(self) -> None:
         self.consumer.close()
+        watchdog.rest()
 
     def _partition(self, place: TopicPartition) -> Partition:
         return Partition("events" if place.topic == self.topics["events"].name else "labels", place.partition)

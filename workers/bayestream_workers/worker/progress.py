@@ -4,8 +4,10 @@ import time
 
 from bayestream.errors import StaleError
 from bayestream.records.messages import Partition
-from bayestream.service.broker import Span
-from bayestream.service.deployment import Deployment, Topics
+from bayestream.service.broker import Span, Topics
+from bayestream.service.continuity import surviving
+from bayestream.service.deployment import Deployment
+from bayestream_workers.worker.cursor import Cursor
 
 ASK_SECONDS = 0.2
 
@@ -55,6 +57,18 @@ class Progress:
                 if found is None or found.id != topic.id:
                     raise StaleError(f"the topic {topic.name} was deleted")
             self._topics_checked = time.monotonic()
+
+    def require_same_log(self, cursor: Cursor) -> None:
+        """For when a partition has a new leader, which may lack the old one's last records."""
+        broker, at = self.deployment.broker, cursor.partition
+        topics = broker.input_topics(self.deployment.config)
+        span = broker.spans(topics).get(at)
+        if (
+            span is None
+            or surviving(broker, topics[at.stream], at.number, span, cursor.next_offset, cursor.witness())
+            != cursor.next_offset
+        ):
+            raise StaleError(f"the log of {cursor.topic} partition {at.number} may have been cut")
 
     def _has_saved(self, spans: dict[Partition, Span]) -> bool:
         head = self.deployment.store.head()

@@ -11,20 +11,27 @@ from confluent_kafka import KafkaError, Message, Producer, TopicPartition
 
 from bayestream import limits
 from bayestream.config import Config
-from bayestream.config.servers import Servers
-from bayestream.engine import Reject, encode
-from bayestream.errors import StaleError
-from bayestream_workers.worker.clients import ANSWER_SECONDS, client_settings
+from bayestream.engine import Outcome, Reject, encode
+from bayestream.errors import RecordError, StaleError
+from bayestream.service.bookmarks import Bookmark, bookmarks_topic
+from bayestream.service.broker import Broker
+from bayestream.service.clients import ANSWER_SECONDS, client_settings
 from bayestream_workers.worker.cursor import Cursor
 
 # All rejects go to one partition, so that one offset says how far they have been checkpointed.
 REJECTS_PARTITION = 0
+# Kafka counts its own framing toward a topic's limit.
+FRAMING_BYTES = 200
 
 
 class Publisher:
-    def __init__(self, config: Config, servers: Servers, transactional_id: str) -> None:
+    def __init__(self, config: Config, broker: Broker, transactional_id: str) -> None:
         """Also settles the transaction, if any, that an earlier publisher with this id left open."""
-        self.config = config
+        self.config, servers = config, broker.servers
+        self.has_bookmarks = bookmarks_topic(broker, config) is not None
+        most = min(broker.message_bytes(config.predictions_topic), limits.KAFKA_MESSAGE_BYTES)
+        # Of a prediction with its key.
+        self.prediction_bytes = most - FRAMING_BYTES
         self.timeout = servers.kafka_transaction_seconds
         self.is_open = False
         self._thread = ThreadPoolExecutor(1, "commit")
@@ -42,11 +49,32 @@ class Publisher:
                 # Connecting on demand, librdkafka can miss that the group's coordinator has come up.
                 "enable.sparse.connections": False,
                 "linger.ms": 5,
-                "batch.size": 500_000,
+                "batch.size": min(500_000, self.prediction_bytes),
+                "message.max.bytes": limits.KAFKA_MESSAGE_BYTES,
                 "queue.buffering.max.messages": 0,
             }
         )
         self.producer.init_transactions(2 * ANSWER_SECONDS)
+
+    def require_room(self, outcome: Outcome, keys: Sequence[bytes | None]) -> None:
+        if outcome.predictions and max(map(len, outcome.predictions)) + limits.KEY_BYTES > self.prediction_bytes:
+            size = max(
+                len(own) + len(keys[at] or b"") for own, at in zip(outcome.predictions, outcome.predicted, strict=True)
+            )
+            if size > self.prediction_bytes:
+                topic = self.config.predictions_topic
+                raise RecordError(
+                    f"too large: its prediction has {size} bytes, and {topic} takes {self.prediction_bytes}"
+                )
+
+    def publish(self, cursor: Cursor, outcome: Outcome, keys: Sequence[bytes | None], with_rejects: bool) -> None:
+        if outcome.predictions:
+            self.predict(
+                outcome.predictions,
+                map(keys.__getitem__, outcome.predicted) if keys.count(None) < len(keys) else repeat(None),
+            )
+        for index, reject in outcome.rejects.items() if with_rejects else ():
+            self.reject(cursor, reject, keys[index])
 
     def predict(self, predictions: Iterable[bytes], keys: Iterable[bytes | None]) -> None:
         self._begin()
@@ -75,6 +103,13 @@ class Publisher:
         if self._rejected_from and self.producer.flush(self.timeout):
             raise StaleError("Kafka did not take the rejects in time")
         offsets = [max(cursor.next_offset, cursor.published) for cursor in due]
+        for cursor, offset in zip(due, offsets, strict=True):
+            if cursor.next_offset > cursor.published:
+                cursor.note.last_read = cursor.witness()
+            if self.has_bookmarks:
+                self.producer.produce(
+                    self.config.bookmarks_topic, encode(Bookmark(offset, cursor.note)), cursor.bookmark_key, 0
+                )
         places = [
             TopicPartition(cursor.topic, cursor.partition.number, offset, encode(cursor.note).decode())
             for cursor, offset in zip(due, offsets, strict=True)

@@ -1,15 +1,20 @@
 """The one way to start, and to start again after any doubt: claim the partitions, then load the model."""
 
+import logging
 import time
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from bayestream.errors import BayestreamError
+from bayestream.errors import BayestreamError, StaleError, UnavailableError
 from bayestream.models.kind import Kind
-from bayestream.records.messages import Partition
-from bayestream.service.broker import Committed, Note, Span
+from bayestream.records.messages import LastRead, Partition
+from bayestream.service.bookmarks import bookmark_key
+from bayestream.service.broker import Committed, Note, Span, Topic
+from bayestream.service.clients import ANSWER_SECONDS
+from bayestream.service.continuity import surviving
 from bayestream.service.deployment import Deployment
 from bayestream.store.feed import FeedReader
 from bayestream.store.head import Head, describe_config
@@ -19,7 +24,16 @@ from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.rereader import Rereader
 
+log = logging.getLogger(__name__)
+
 POLL_SECONDS = 0.1
+
+
+class Identity(NamedTuple):
+    # Host and process id, as `state` shows them. A container that starts again can have the same.
+    worker: str
+    # No other process has it.
+    process: str
 
 
 class Claim(NamedTuple):
@@ -27,46 +41,60 @@ class Claim(NamedTuple):
     lease: Lease
     # The membership's, as it was when the partitions were claimed.
     proof: Any
+    # Whether a process died while it held one of them.
+    follows_a_death: bool
+    # For each partition whose log has lost its tail, the move that takes R back to the cut.
+    rewinds: list[Move]
 
 
 def claim(
-    deployment: Deployment, membership: Membership, publisher: Publisher, rereader: Rereader, worker: str
+    deployment: Deployment, membership: Membership, publisher: Publisher, rereader: Rereader, identity: Identity
 ) -> Claim:
-    config, broker, topics = deployment.config, deployment.broker, membership.topics
+    config, broker = deployment.config, deployment.broker
     partitions, proof = membership.partitions or [], membership.proof
     # Once G is stable, no former owner can move it, or take R past it.
     committed = membership.committed(partitions)
     topics = broker.input_topics(config)
     head, spans = deployment.open(topics), broker.spans(topics)
-    rejects_end = broker.spans({"events": broker.ensure_topic(config.rejected_topic, 1)})[Partition("events", 0)].end
+    committed = deployment.with_bookmarks(topics, partitions, committed)
+    rejected = broker.ensure_topic(config.rejected_topic, 1)
+    rejects = _await_rejects(deployment, rejected, committed, partial(membership.require, proof))
+
     cursors = []
-    for partition in partitions:
+    for at in partitions:
         # A newer owner may have moved R on, so a misfit counts only if the partition is still this worker's.
         try:
-            deployment.check_partition(head, partition, spans[partition], committed.get(partition))
+            cursors.append(
+                _cursor(deployment, rereader, head, at, topics[at.stream], spans[at], committed.get(at), rejects)
+            )
+        except (StaleError, UnavailableError):
+            raise
         except BayestreamError:
             _confirm(membership, proof)
             raise
-        cursors.append(
-            _cursor(
-                head, partition, topics[partition.stream].name, spans[partition], committed.get(partition), rejects_end
-            )
-        )
-
     # Only a member of the current generation can commit, so a fenced worker stops here and disturbs no one.
     publisher.commit(cursors, proof, even_if_still=True)
     publisher.confirm()
-    lease = Lease(head.meta.epoch, worker, config.learning.half_life_seconds)
+
+    lease = Lease(head.meta.epoch, identity.worker, config.learning.half_life_seconds)
     facts = {
         "config": describe_config(config)["config"],
         **{f"{stream}_topic_id": topic.id for stream, topic in topics.items()},
     }
     wanted = [Move(cursor.partition, cursor.saved, cursor.saved, cursor.mark) for cursor in cursors]
-    for cursor, stored in zip(cursors, deployment.store.claim(lease, wanted, facts), strict=True):
-        cursor.saved, cursor.mark = stored.start, stored.mark
+    claimed, follows_a_death = deployment.store.claim(lease, wanted, facts, identity.process)
+    rewinds = []
+    for cursor, stored in zip(cursors, claimed, strict=True):
+        before = head.offsets.get(str(cursor.partition), cursor.saved)
+        # The rejected topic may have been cut or made again, too.
+        cursor.mark = stored.mark if stored.mark <= rejects.end else 0
+        if stored.start == before > cursor.saved:
+            rewinds.append(Move(cursor.partition, before, cursor.saved, cursor.mark))
+        elif stored.start != cursor.saved:
+            cursor.saved, cursor.last_read = stored.start, None
         cursor.next_offset = min(cursor.saved, cursor.published)
-        cursor.refused = rereader.rejects(cursor)
-    return Claim(cursors, lease, proof)
+        cursor.refused = rereader.rejects(cursor, rejects.first)
+    return Claim(cursors, lease, proof, follows_a_death, rewinds)
 
 
 def load(deployment: Deployment, kind: Kind, keep_alive: Callable[[], None]) -> FeedReader:
@@ -79,17 +107,64 @@ def load(deployment: Deployment, kind: Kind, keep_alive: Callable[[], None]) -> 
     return feed
 
 
+def _await_rejects(
+    deployment: Deployment, rejected: Topic, committed: dict[Partition, Committed], keep_alive: Callable[[], None]
+) -> Span:
+    """The rejected topic's span, once no other worker's open transaction hides a reject that was published."""
+    broker, deadline = deployment.broker, time.monotonic() + 3 * ANSWER_SECONDS
+    needed = max((own.note.rejects_end for own in committed.values() if own.note), default=0)
+    while (span := broker.span(rejected)).end < needed and span.end < broker.span(rejected, committed_only=False).end:
+        if time.monotonic() > deadline:
+            raise UnavailableError("an open transaction hides the rejected topic")
+        keep_alive()
+        time.sleep(POLL_SECONDS)
+    return span
+
+
 def _cursor(
-    head: Head, partition: Partition, topic: str, span: Span, committed: Committed | None, rejects_end: int
+    deployment: Deployment,
+    rereader: Rereader,
+    head: Head,
+    partition: Partition,
+    topic: Topic,
+    span: Span,
+    committed: Committed | None,
+    rejects: Span,
 ) -> Cursor:
-    meta = head.meta
-    saved = head.offsets.get(str(partition), span.first)
-    published = max(committed.offset, span.first) if committed else saved
-    if committed and committed.note and committed.note.epoch == meta.epoch:
-        note, mark = replace(committed.note), 0
-    else:
-        note, mark = Note(meta.identity, meta.epoch, since=published), rejects_end
-    return Cursor(partition, topic, min(saved, published), saved, published, note, mark)
+    @cache
+    def intact(position: int, last: LastRead | None) -> int:
+        """The position, or where the log was cut if that is before it."""
+        end = surviving(deployment.broker, topic, partition.number, span, position, last)
+        is_witnessed = last is not None and end == last.position and last.offset >= span.first
+        if end is None or (last and is_witnessed and rereader.contradicts(topic.name, partition.number, last)):
+            raise deployment.lost_tail(partition, position)
+        if last and end <= last.offset < position:
+            log.warning(
+                "Kafka has lost offsets %d to %d of %s partition %d. What they taught stays, and the records that "
+                "take their place are read as new",
+                *(end, last.offset, topic.name, partition.number),
+            )
+        return end
+
+    meta, name, earlier = head.meta, str(partition), committed.note if committed else None
+    last_saved, last_published = head.last_read.get(name), earlier.last_read if earlier else None
+    saved = intact(head.offsets.get(name, span.first), last_saved)
+    was_published = committed.offset if committed else head.known_published().get(name, saved)
+    published = intact(was_published, last_published if committed else last_saved)
+    deployment.check_partition(head, partition, span, saved, committed and committed._replace(offset=published))
+
+    is_same_epoch = earlier is not None and earlier.epoch == meta.epoch
+    published = max(published, span.first)
+    note = (
+        replace(earlier) if earlier and is_same_epoch else Note(meta.identity, meta.epoch, published, 0, last_published)
+    )
+    note.rejects_end = min(note.rejects_end, rejects.end)
+    if published < was_published:
+        note.since, note.last_read, note.cut = min(note.since, published), None, (published, rejects.end)
+    start, key = min(saved, published), bookmark_key(deployment.config, topic, partition.number)
+    cursor = Cursor(partition, topic.name, key, start, saved, published, note, 0 if is_same_epoch else rejects.end)
+    cursor.last_read = next((last for last in (last_saved, note.last_read) if last and last.position == start), None)
+    return cursor
 
 
 def _confirm(membership: Membership, proof: Any) -> None:

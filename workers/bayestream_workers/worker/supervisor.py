@@ -1,5 +1,6 @@
 """Runs each worker in a process of its own, and restarts one that dies."""
 
+import faulthandler
 import logging
 import multiprocessing
 import os
@@ -14,6 +15,7 @@ from multiprocessing.process import BaseProcess
 
 from bayestream.errors import BayestreamError
 from bayestream_workers.terminal import start_logging
+from bayestream_workers.worker import watchdog
 from bayestream_workers.worker.job import Job
 
 log = logging.getLogger(__name__)
@@ -21,7 +23,6 @@ log = logging.getLogger(__name__)
 # A worker's exit codes. Any other means that it died.
 STOPPED, IDLE, FAILED = 0, 10, 11
 STOP_SECONDS = 4.0
-STUCK_SECONDS = 40
 FIRST_PAUSE, LONGEST_PAUSE, HEALTHY_SECONDS = 0.1, 30.0, 10.0
 DEATHS_BEFORE_GIVING_UP = 5
 # glibc would hand each batch's arrays back to the system, and a worker would spend a tenth of its time on page faults.
@@ -60,7 +61,8 @@ class Slot:
     def schedule_restart(self, code: int) -> None:
         self.deaths = 1 if time.monotonic() > self.started + HEALTHY_SECONDS else self.deaths + 1
         pause = min(FIRST_PAUSE * 2 ** min(self.deaths - 1, 20), LONGEST_PAUSE)
-        log.warning("a worker of %s ended with code %d; restarting it in %.1f s", self.job.config.name, code, pause)
+        end = f"was stuck for {watchdog.STUCK_SECONDS} s" if code == -signal.SIGALRM else f"ended with code {code}"
+        log.warning("a worker of %s %s; restarting it in %.1f s", self.job.config.name, end, pause)
         self.process, self.next_start = None, time.monotonic() + pause
 
 
@@ -109,7 +111,9 @@ def _work(job: Job) -> None:
     from bayestream_workers.worker.loop import Worker
 
     worker, code = Worker(job, stop), FAILED
-    threading.Thread(target=_die_if_stuck, args=(lambda: worker.silent_seconds,), daemon=True).start()
+    if not job.json_logs:
+        # Prints where the worker was stuck, before the watchdog's alarm ends it.
+        faulthandler.register(signal.SIGALRM, all_threads=False, chain=True)
     try:
         worker.run()
         code = IDLE if worker.is_idle else STOPPED
@@ -119,15 +123,6 @@ def _work(job: Job) -> None:
         sys.stderr.flush()
     # Tearing down a large model and its clients would only delay the exit.
     os._exit(code)
-
-
-def _die_if_stuck(silent_seconds: Callable[[], float]) -> None:
-    """Some of librdkafka's calls can block for good after a broker restarts. A new process always gets past that."""
-    while silent_seconds() < STUCK_SECONDS:
-        time.sleep(1)
-    frame = sys._current_frames()[threading.main_thread().ident or 0]
-    log.error("stuck for %d s in %s, line %d", STUCK_SECONDS, frame.f_code.co_qualname, frame.f_lineno)
-    os._exit(1)
 
 
 def _stop_with_parent(stop: StopSignal) -> None:

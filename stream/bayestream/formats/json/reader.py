@@ -5,13 +5,11 @@ from itertools import chain
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from bayestream import limits
 from bayestream.config import Config
 from bayestream.errors import RecordError
 from bayestream.formats.json.lenient import decode_object
-from bayestream.kernels.jit import Array, kernel
+from bayestream.formats.json.size import excesses
 from bayestream.records.batch import Records
 from bayestream.records.columns import WHOLE_RECORD, Absent, look_up
 
@@ -29,12 +27,9 @@ class JsonReader:
         self.decode = msgspec.json.Decoder(self.shape).decode
 
     def read(self, values: list[bytes], records: Records) -> None:
-        ends = np.fromiter(map(len, values), np.int64, len(values)).cumsum()
-        too_deep = np.zeros(len(values), bool)
-        if _mark_too_deep(np.frombuffer(b"".join(values), np.uint8), ends, too_deep):
-            for index in np.flatnonzero(too_deep).tolist():
-                records.reject(index, f"too deep: JSON may nest {limits.JSON_DEPTH} levels")
-                values[index] = b"{}"
+        for index, reason in excesses(values).items():
+            records.reject(index, reason)
+            values[index] = b"{}"
         try:
             self._fill(map(self.decode, values), records)
         except ValueError:
@@ -56,7 +51,11 @@ class JsonReader:
         wanted = [records.columns[column] for column in self.config.feature_columns]
         for index, row in enumerate(() if any(map(all, wanted)) else zip(*wanted, strict=True)):
             if row.count(None) == len(row) and index not in records.problems:
-                for reason in Records.from_objects(self.config, [decode_object(values[index])]).problems.values():
+                try:
+                    problems = Records.from_objects(self.config, [decode_object(values[index])]).problems
+                except RecordError as error:
+                    problems = {0: str(error)}
+                for reason in problems.values():
                     records.reject(index, reason)
 
     def _decode_or_reject(self, value: bytes, index: int, records: Records) -> Any:
@@ -84,29 +83,3 @@ def _column(by_key: dict[str, list[Any]], column: str) -> list[Any]:
     return [
         flat if flat is not None or own is Absent else own for flat, own in zip(by_key[column], nested, strict=True)
     ]
-
-
-@kernel
-def _mark_too_deep(data: Array, ends: Array, too_deep: Array) -> bool:
-    start, any_too_deep = 0, False
-    for index, end in enumerate(ends):
-        value, start = data[start:end], end
-        brackets = 0
-        for position in range(len(value)):
-            # "[" and "{" differ only in this bit.
-            brackets += (value[position] | 32) == ord("{")
-        if brackets <= limits.JSON_DEPTH:
-            continue
-        depth, in_string, escaped = 0, False, False
-        for byte in value:
-            if in_string:
-                in_string = escaped or byte != ord('"')
-                escaped = not escaped and byte == ord("\\")
-            elif byte == ord('"'):
-                in_string = True
-            else:
-                depth += int((byte | 32) == ord("{")) - int((byte | 32) == ord("}"))
-                if depth > limits.JSON_DEPTH:
-                    too_deep[index] = any_too_deep = True
-                    break
-    return any_too_deep

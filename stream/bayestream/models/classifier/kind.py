@@ -43,6 +43,9 @@ class Classifier(Kind):
         """`entries` makes these late labels: see Supervision."""
         batch = self.fields.read(records)
         sequences = self.running.sequences(records) if self.running and entries is None else None
+        if self.ledger and records.is_resent.any():
+            # What the ledger knows by its id is a repeat like any other, whose label replaces the earlier one.
+            records.is_resent &= self.ledger.find(records.ids()) < 0
         supervision = Supervision(records, mode, self.labels, self.forgetting, entries)
         if self.ledger and mode.learn:
             supervision.consult(self.ledger, self.fields, batch)
@@ -70,6 +73,10 @@ class Classifier(Kind):
             self.ledger.expire(self.role.partitions, self.role.saves)
         if self.running and self.role.leads:
             yield from self.running.sweep(self.config.limits.sequences, self.role.saves)
+
+    def forget_offsets(self, partition: int, first: int) -> None:
+        if self.ledger:
+            self.ledger.erase_from(partition, first)
 
     def stamp(self, table: Table, changes: Iterable[Change]) -> Iterable[Change]:
         return self.forgetting.stamp(changes) if self.forgetting and table.fades else changes

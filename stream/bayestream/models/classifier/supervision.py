@@ -51,8 +51,8 @@ class Supervision:
             self.truths = np.maximum(self._look_up(columns), -1)
         self.accepted = records.accepted()
         self.is_labelled = is_labelled & self.accepted
-        self.is_new = self.accepted
-        self.is_learned = self.is_labelled & mode.learn
+        self.is_new = self.accepted & ~records.is_resent
+        self.is_learned = self.is_labelled & mode.learn & ~records.is_resent
         self.is_correction = np.zeros(records.size, bool)
         self.plan: LedgerPlan | None = None
 
@@ -61,6 +61,7 @@ class Supervision:
         records, fresh = self.records, np.zeros(self.records.size, ENTRY)
         codes = [*self.labels.codes[:-1].tolist(), *map(code_of, self.new_classes.values())]
         wanted = np.array([*codes, KEEP if self.entries is None else FORGET])[self.truths]
+        wanted[records.is_resent] = KEEP
         if self.entries is None:
             fresh["id"] = hash_ids(records.ids())
             if fresh["id"].any():
@@ -69,7 +70,7 @@ class Supervision:
         fresh["flags"] = self.accepted * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
         self.plan = ledger.plan(fresh, wanted, self.entries, records.partition, _as_array(records.offsets))
         before = self.plan.before
-        self.is_new = self.accepted & (before < 0)
+        self.is_new &= before < 0
         self.is_learned &= wanted != before
         self.is_correction = (before > 0) & (wanted != KEEP) & (wanted != before)
 
@@ -104,7 +105,7 @@ class Supervision:
         if not len(old):
             return
         if self.entries is None:
-            scorecard.metrics.add("repeats", len(old))
+            scorecard.metrics.add("repeats", int(((self.plan.before >= 0) & ~self.records.is_resent)[part].sum()))
         is_changed = (old["label"] != new["label"]) & (old["flags"] & PUBLISHED > 0)
         for entries, sign in ((new[is_changed], 1), (old[is_changed], -1)):
             entries = entries[entries["label"] > 0]

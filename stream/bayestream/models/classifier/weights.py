@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestream import limits
 from bayestream.config import Config
 from bayestream.kernels.jit import Array, Step, kernel_step, vector_kernel, vector_step
 from bayestream.models.posteriors import softmax
@@ -47,7 +48,8 @@ class Parameters(Table):
 
     @property
     def unsaved(self) -> int:
-        return (self.shared.size + self._by_class.size) * self.is_changed
+        """All are saved whenever any has changed, so ending a checkpoint early would only save them more often."""
+        return min(self.shared.size + self._by_class.size, limits.CHECKPOINT_CELLS // 8) * self.is_changed
 
     def drain(self) -> Iterable[Change]:
         changes = list(self.dump()) if self.is_changed else []

@@ -55,7 +55,7 @@ class LanguageKind(Kind, Generic[KindInput]):
         accepted = records.accepted()
         is_labelled = accepted & (cells > 0)
         is_predicted = accepted & ~records.learn_only & (is_labelled | mode.answer)
-        plan = WalkPlan(is_predicted, is_labelled & mode.learn, np.zeros(records.size, MARKS))
+        plan = WalkPlan(is_predicted, is_labelled & mode.learn & ~records.is_resent, np.zeros(records.size, MARKS))
         bounds = bounds_of(cells * plan.is_learned)
         start = 0
         while start < records.size:
@@ -64,7 +64,8 @@ class LanguageKind(Kind, Generic[KindInput]):
             self.walk(batch, plan, start, stop, int(bounds[stop] - bounds[start]))
             for first, last in self.pieces(start, stop):
                 self.settle(batch, plan, first, last)
-                scored, errors, loss, proposed = (float(plan.marks[key][first:last].sum()) for key in MARKS.names or ())
+                marks = plan.marks[first:last][~records.is_resent[first:last]]
+                scored, errors, loss, proposed = (float(marks[key].sum()) for key in MARKS.names or ())
                 self.scorecard.count(scored, errors, loss)
                 self.scorecard.metrics.add("proposed", proposed)
                 yield Answers(first, last, self.columns(batch, first, last) if mode.answer else {})

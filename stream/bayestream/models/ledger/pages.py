@@ -163,6 +163,17 @@ class Ledger(Table):
         other = find_record(self.index, entry["id"][0], entry["features"][0], position)
         self.twins |= {other} if other >= 0 else set()
 
+    def erase_from(self, partition: int, offset: int) -> None:
+        for page in [page for page in self.pages if page[0] == partition and (page[1] + 1) * PAGE > offset]:
+            if page[1] * PAGE >= offset:
+                self._release(page)
+                self._dropped.append(page)
+            else:
+                positions = np.arange(offset % PAGE, PAGE) + self.pages[page] * PAGE
+                self._note(positions, None, NEW_CELLS)
+                self.index.entries.view(RAW)[positions] = np.zeros(1, RAW)
+        self._heads[partition] = offset - 1
+
     def expire(self, partitions: frozenset[int], saving: bool) -> None:
         """Drops those of these partitions' pages that lie outside the window."""
         now = time.time()

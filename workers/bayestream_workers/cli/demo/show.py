@@ -22,7 +22,8 @@ from bayestream.service.monitor import Monitor
 from bayestream_workers.cli.demo import streams
 from bayestream_workers.cli.options import emit
 from bayestream_workers.cli.views import bar, prediction_line, shorten
-from bayestream_workers.local.servers import HOST, die_with_parent, free_port, local_servers
+from bayestream_workers.local.servers import HOST, free_port, local_servers
+from bayestream_workers.processes import die_with_parent
 from bayestream_workers.terminal import progress
 
 MODELS = ("spam", "crime", "urn")

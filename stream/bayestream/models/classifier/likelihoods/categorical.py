@@ -10,6 +10,7 @@ from bayestream.config import Config
 from bayestream.config.names import name_of
 from bayestream.features.categories import Categories
 from bayestream.features.names import joined
+from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array, Step, kernel, vector_kernel
 from bayestream.kernels.tokens import Holder, Tokens
 from bayestream.models.classifier.likelihoods.base import SHARED, Features, Likelihood, Run, as_one_piece, should_count
@@ -65,7 +66,7 @@ class Categorical(Likelihood):
         return Features(self.categories(records), given)
 
     def hold(self, value: Any, holder: Holder) -> bool:
-        return holder.hold_bag({name: 1.0} if (name := name_of(value)) else {})
+        return holder.hold_bag({concealed([name])[0]: 1.0} if (name := name_of(value)) else {})
 
     def steps(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> list[Step]:
         table, back_off = self.counts.open(tokens), self.field.back_off

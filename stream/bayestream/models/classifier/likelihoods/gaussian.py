@@ -49,7 +49,7 @@ class Moments(Table):
 
     @property
     def unsaved(self) -> int:
-        return self._unsaved.size
+        return len(CELLS) * int(np.count_nonzero(self._unsaved[:, 0]))
 
     def drain(self) -> Iterable[Change]:
         unsaved, self._unsaved = self._unsaved, np.zeros((2, 3, 0))

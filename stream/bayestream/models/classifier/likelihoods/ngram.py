@@ -4,7 +4,6 @@ P(word) = (n + alpha) / (the class's total + alpha * vocabulary)
 P(word | history) = (n + back_off * P(word | the history less its first word)) / (the history's total + back_off)
 """
 
-import unicodedata
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +11,8 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.config import Config
-from bayestream.config.names import text_of
+from bayestream.config.names import composed, text_of
+from bayestream.features.secrets import concealed
 from bayestream.features.text import UNIT, Tokeniser, TokenRules, find_units
 from bayestream.kernels.jit import Array, Step, kernel
 from bayestream.kernels.packing import pack_strings, string_at
@@ -51,8 +51,8 @@ class Ngram(Likelihood):
         rows = zip(*(records.each(column, _as_text) for column in self.field.columns), strict=True)
         tokeniser, order, first_bytes = self.tokeniser, self.field.order, self.field.first_bytes
         # A bar would end the history in a cell's name.
-        cut = ("\n".join(row).encode()[:first_bytes].decode(errors="ignore") for row in rows)
-        texts = [unicodedata.normalize("NFC", text).replace("|", "¦").replace("｜", "¦") for text in cut]
+        cut = ("\n".join(row)[:first_bytes].encode()[:first_bytes].decode(errors="ignore") for row in rows)
+        texts = concealed([composed(text).replace("|", "¦").replace("｜", "¦") for text in cut])
         lengths, packed = np.fromiter(map(len, texts), np.int64, len(texts)), pack_strings(texts)
         tokens = Tokens(
             np.empty(len(packed) + 2 * int(lengths.sum()), np.uint8),

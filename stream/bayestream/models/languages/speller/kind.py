@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.config import Config
+from bayestream.config.names import composed
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import bounds_of, counted_values, whole_values
 from bayestream.models.kind import Mode, Role
@@ -116,7 +116,7 @@ def _read_word(value: Any) -> str:
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text.lower()).replace("’", "'")
+    return composed(text.lower()).replace("’", "'")
 
 
 def _count_words(text: str) -> dict[str, float]:

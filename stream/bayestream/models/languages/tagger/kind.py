@@ -9,6 +9,7 @@ import numpy as np
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.errors import describe
+from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import bounds_of, whole_values
 from bayestream.models.bounds import admit_classes
@@ -68,7 +69,9 @@ class Tagger(LanguageKind[TaggerInput]):
         truths, predicted = np.full((2, len(flat)), -1)
         columns = map(self.labels.columns.get, chain.from_iterable(labels), repeat(-1))
         truths[np.repeat(tagged > 0, sizes)] = np.fromiter(columns, np.int64)
-        arrays = tagging.Sentences(Words.of(flat), bounds_of(sizes), tagged > 0, truths, predicted, np.zeros(len(flat)))
+        arrays = tagging.Sentences(
+            Words.of(concealed(flat)), bounds_of(sizes), tagged > 0, truths, predicted, np.zeros(len(flat))
+        )
         return TaggerInput(arrays, labels), 2 * tagged
 
     def _admit_tags(self, records: Records, labels: list[list[str]], mode: Mode) -> None:

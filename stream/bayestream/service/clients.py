@@ -1,4 +1,4 @@
-"""The worker's confluent-kafka clients."""
+"""confluent-kafka's clients, for whatever reads or writes many records."""
 
 import logging
 from collections.abc import Iterator

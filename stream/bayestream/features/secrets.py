@@ -1,0 +1,142 @@
+"""Replaces card numbers, passwords in URLs and `Authorization` credentials with their shape, before they are counted.
+
+Anyone may read the counts, and the shape is all that such a value says about a class.
+"""
+
+import re
+from base64 import b64decode
+from contextlib import suppress
+
+import numpy as np
+
+from bayestream.kernels.jit import Array, kernel, kernel_step
+from bayestream.kernels.packing import pack_strings, string_at
+
+# As cards are printed: in one piece, as 4-4-4-4, or as 4-6-5. Each is looked at ahead, since they may overlap.
+CARD = re.compile(
+    r"(?<!\d)(?=((?<!\d\.)\d{14,19}|\d{4}([\s.–-]{1,3})(?:\d{4}\2\d{4}\2\d{4}|\d{6}\2\d{4,5}))(?!\d)(\2\d{3}(?!\d))?)"
+)
+ISSUED = re.compile(r"4(\d{15}|\d{18})|(5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[05689]\d{12,17}|6\d{15,18}")
+DIGIT = re.compile(r"\d")
+SCHEMES = r"basic|bearer|digest|token|negotiate|ntlm|oauth|api-?key|aws4-hmac-sha256"
+KEY = r"(?=\S{16}|\S{0,15}\d)\S{8,}"
+SHAPES = [
+    (re.compile(pattern, re.IGNORECASE), shape)
+    for pattern, shape in [
+        (r"(://[^\s/:]{0,256}:)[^\s/]{1,256}(?=@)", r"\1password"),
+        (r"([?&;](?:password|passwd|pwd)=)[^\s&]+", r"\1password"),
+        (r"(\bbearer) " + KEY, r"\1 credentials"),
+        (
+            r"""(authorization["']? ?[:=] {0,9}["']?)"""
+            rf"""(?:({SCHEMES}) {{1,9}}(?:[\w-]+=(?:"[^"]{{0,999}}"|[^\s,]+), ?)*\S+|(?:[\w-]{{1,20}} )?{KEY})""",
+            r"\1\2 credentials",
+        ),
+    ]
+]
+BASIC = re.compile(r"basic ([a-z0-9+/]{4,}=*)", re.IGNORECASE)
+SHORTEST = len("://:x@")
+
+
+def _ending(text: str) -> tuple[np.uint64, np.uint64]:
+    """A mask and a value that tell whether the last eight bytes read end so."""
+    return np.uint64((1 << 8 * len(text)) - 1), np.uint64(int.from_bytes(text.encode()))
+
+
+CUES = tuple(map(_ending, ("rization", "assword=", "passwd=", "pwd=", "bearer ")))
+URL_CUE, BASIC_CUE = _ending("://"), _ending("basic ")
+# The first two bytes of a full-width digit, the second as it reads in lower case.
+WIDE_DIGIT = np.uint64(0xEFBC)
+
+
+def concealed(texts: list[str]) -> list[str]:
+    """A kernel picks out the few texts that may hold a secret. `spam` takes GAIN times as long without it."""
+    packed = pack_strings(texts)
+    if len(packed) <= SHORTEST:
+        return texts
+    suspects = np.empty(len(texts), np.int64)
+    count = _find_suspects(packed, suspects)
+    texts = texts.copy() if count else texts
+    for index in suspects[:count].tolist():
+        texts[index] = conceal(texts[index])
+    return texts
+
+
+def conceal(text: str) -> str:
+    if (basic := BASIC.fullmatch(text)) and _is_sign_in(basic[1]):
+        return f"{text[:5]} credentials"
+    for pattern, shape in SHAPES:
+        text = pattern.sub(shape, text)
+    pieces, done = list[str](), 0
+    for found in CARD.finditer(text):
+        number = next(filter(_is_card, (found[1] + (found[3] or ""), found[1])), "")
+        if number and found.start() >= done:
+            pieces += text[done : found.start()], DIGIT.sub("0", number)
+            done = found.start() + len(number)
+    return "".join([*pieces, text[done:]])
+
+
+def _is_sign_in(encoded: str) -> bool:
+    """As opposed to words such as those of a basic membership."""
+    with suppress(ValueError):
+        return b":" in (decoded := b64decode(encoded)) and decoded.decode().isprintable()
+    return False
+
+
+def _is_card(number: str) -> bool:
+    """By its issuer's prefix, its length and Luhn's check digit."""
+    digits = [int(digit) for digit in DIGIT.findall(number)]
+    total = sum(digits[::-2]) + sum(2 * digit - 9 * (digit > 4) for digit in digits[-2::-2])
+    return total % 10 == 0 and bool(ISSUED.fullmatch("".join(map(str, digits))))
+
+
+@kernel
+def _find_suspects(packed: Array, suspects: Array) -> int:
+    end = count = 0
+    for index in range(len(suspects)):
+        start, end = string_at(packed, end)
+        suspects[count] = index
+        count += _may_hold_a_secret(packed[start:end])
+    return count
+
+
+@kernel_step
+def _may_hold_a_secret(text: Array) -> bool:
+    """It must be true of every text that `conceal` would change."""
+    last, is_cued, digits, wide = np.uint64(0), False, 0, 0
+    for at in range(len(text)):
+        byte = text[at]
+        wide += int((last & np.uint64(0xFFFF) == WIDE_DIGIT) & (np.uint8(byte - 0x90) < 10))
+        last = last << np.uint64(8) | np.uint64(byte | 32)
+        for mask, value in CUES:
+            is_cued |= last & mask == value
+        digits = (digits + 1) * int(np.uint8(byte - ord("0")) < 10)
+        if digits == 4 and _may_start_a_card(text, at - 3):
+            return True
+        if last & URL_CUE[0] == URL_CUE[1] and _has_user(text, at + 1):
+            return True
+        is_cued |= (at == 5) & (last == BASIC_CUE[1])
+    return is_cued or wide >= 14
+
+
+@kernel_step
+def _may_start_a_card(text: Array, start: int) -> bool:
+    """Whether 14 digits follow, in groups of four or more, and start as a card's do."""
+    if not ord("2") <= text[start] <= ord("6") or (text[start] == ord("2") and text[start + 1] < ord("2")):
+        return False
+    digits = group = gap = 0
+    for byte in text[start : start + 14 + 3 * 9]:
+        if ord("0") <= byte <= ord("9"):
+            digits, group, gap = digits + 1, group + 1, 0
+        elif 0 < group < 4 or gap == 9:
+            break
+        else:
+            group, gap = 0, gap + 1
+    return digits >= 14
+
+
+@kernel_step
+def _has_user(text: Array, start: int) -> bool:
+    for byte in text[start:]:
+        if byte == ord("@") or byte == ord("/") or byte == ord(" "):
+            return bool(byte == ord("@"))
+    return False

@@ -20,7 +20,7 @@ FAILURES = {
     # Without letting go of the interpreter's lock.
     "hang": lambda: ctypes.PyDLL(None).sleep(1000),
     "spin": lambda: re.match(r"(a+)+b", "a" * 99),
-    "swell": lambda: (b"x" * (200 << 20), time.sleep(1000)),
+    "swell": lambda: (b"x" * (400 << 20), time.sleep(1000)),
     "dawdle": lambda: time.sleep(0.3),
 }
 
@@ -45,7 +45,7 @@ def rig():
         fail_on(b"later", [] if entries is None else [repr(records.columns).encode()])
 
     watchdog.STUCK_SECONDS = int(os.environ.get("STUCK_SECONDS", watchdog.STUCK_SECONDS))
-    trial.HANG_SECONDS, trial.GROWTH_BYTES = 1.5, 150 << 20
+    trial.HANG_SECONDS, trial.GROWTH_BYTES = 1.5, 300 << 20
     before(Decoder, "__call__", lambda _, messages: fail_on(b"poison", messages.values))
     before(LabelLearner, "_read", lambda _, value: fail_on(b"poison", [value]))
     before(Classifier, "score_and_learn", fail_in_late_label)

@@ -22,7 +22,12 @@ pytestmark = pytest.mark.timeout(500)
 @pytest.mark.parametrize(
     ("workload", "faults"),
     [
-        *((Everything, faults) for faults in (KAFKA_FAULTS, STOPPAGES, STANDSTILLS, DEATHS, QUICK_FAULTS)),
+        *(
+            pytest.param(Everything, faults, marks=pytest.mark.long)
+            for faults in (KAFKA_FAULTS, STOPPAGES, STANDSTILLS)
+        ),
+        (Everything, DEATHS),
+        (Everything, QUICK_FAULTS),
         (Fading, ["roll_redis_back", "lose_reply"]),
         (Spam, ["kill", "roll_redis_back"]),
         (Crime, ["kill", "roll_redis_back"]),
@@ -86,6 +91,7 @@ def language_records(chance):
         }
 
 
+@pytest.mark.long
 def test_the_language_models_survive_a_kill_and_a_redis_that_went_back(service):
     records = list(language_records(random.Random(0)))
     models = {name: service(name) for name in records[0]}

@@ -1,11 +1,9 @@
 """A record that makes a worker raise, crash or hang is rejected alone, and nothing else ever is."""
 
-import json
 import signal
 import time
 from contextlib import suppress
 
-import confluent_kafka
 import psutil
 import pytest
 
@@ -36,9 +34,11 @@ def reasons(model):
             "crash": "the record crashed the worker (Segmentation fault)",
             "exit": "the record crashed the worker (exit code 3)",
             "kill": "the record crashed the worker (Killed)",
-            "swell": "the record took over 150 MB of memory",
+            "swell": "the record took over 300 MB of memory",
         },
-        {"hang": "the record hung the worker for over 1.5 s", "spin": "the record hung the worker for over 1.5 s"},
+        pytest.param(
+            dict.fromkeys(["hang", "spin"], "the record hung the worker for over 1.5 s"), marks=pytest.mark.long
+        ),
     ],
     ids=lambda causes: next(iter(causes)),
 )
@@ -85,12 +85,12 @@ def test_late_labels_are_guarded_too(service):
 def test_kills_from_outside_at_one_place_get_no_record_rejected(service):
     """The record is slow, so the signals do find the worker and its copies at work on it."""
     urn = service("urn")
-    urn.produce(draws("poison:dawdle poison:dawdle"))
+    urn.produce(draws("poison:dawdle " * 3))
     supervisor, struck = urn.start(command=COMMAND), set()
     wait_for(lambda: "serving" in urn.log.read_text())
     workers_of(supervisor)[0].kill()
     deadline = time.monotonic() + 60
-    while len(struck) < 12 and not urn.metric("records") == 41:
+    while len(struck) < 12 and urn.metric("records") < 41:
         assert time.monotonic() < deadline
         for worker in workers_of(supervisor):
             with suppress(psutil.Error):
@@ -112,16 +112,19 @@ def test_a_model_that_fails_on_every_record_rejects_none(service):
     assert (urn.rejects(), len(urn.predictions())) == ([], 20)
 
 
+class Latin1(str):
+    def encode(self, _):
+        return super().encode("latin-1")
+
+
 def test_bombs_and_headers_whose_names_are_not_text(service):
     news, model = service("news"), service(COLOURS)
     bombs = ["nested multiparts", "encoded words in a part", "open formatting", "nested lists"]
     news.produce([*(poison.POISONS[name][1]() for name in bombs), b"last"])
     model.produce([{"id": "r", "colour": "red"}])
     model.create("labels")
-    producer = confluent_kafka.Producer(model.servers.librdkafka())
     for suffix, value in (("events", {"colour": "red"}), ("labels", {"id": "r", "label": "a"})):
-        producer.produce(model.topic(suffix), json.dumps(value), headers=[("fine", b"1"), (b"caf\xe9", b"1")])
-    assert producer.flush(30) == 0
+        model.produce([(value, {"fine": "1", Latin1("café"): "1"})], suffix)
     model.produce([b'{"colour":null,"note":"caf\xe9"}', ({"colour": "red"}, {"learn-only": "1"}), {"colour": "red"}])
     said = news.drain(model.path).stderr
     assert ([reason[:8] for _, reason in reasons(news)], len(news.predictions())) == (["too deep"], 4)

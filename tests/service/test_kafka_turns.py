@@ -47,6 +47,7 @@ def own_kafka(tmp_path):
         yield started(stack, new_kafka(tmp_path))
 
 
+@pytest.mark.long
 def test_a_log_that_lost_its_tail_is_read_on_from_the_cut(service, servers, own_kafka, tmp_path):
     """One log has grown past its old end, one has not, and one is cut under a running worker."""
     on = replace(servers, kafka=f"{HOST}:{own_kafka.port}")
@@ -202,7 +203,7 @@ def test_a_batch_that_outlasts_a_transaction_is_committed_in_parts(service):
 def test_the_main_tests_pass_on_the_oldest_broker():
     chosen = [f"tests/service/test_{name}.py" for name in ("service", "operations", "kafka_turns")]
     chosen += ["tests/faults/test_faults.py::test_nothing_is_lost_or_doubled[Everything-kill_at:claimed]"]
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "not long", *chosen]
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "not (oldest_broker or spamassassin or policy)", *chosen]
     done = subprocess.run(
         command, env={**os.environ, "BAYESTREAM_TEST_KAFKA": OLDEST_KAFKA}, cwd=ROOT, capture_output=True
     )

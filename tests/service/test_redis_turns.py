@@ -130,6 +130,7 @@ def test_a_cluster_may_lose_the_node_that_was_named(service, servers, tmp_path):
             clients[1].execute_command("CLUSTER", "DELSLOTSRANGE", 0, 16383)
             wait_for(lambda: "paused" in urn.log.read_text())
             clients[1].execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+            wait_for(lambda: b"cluster_state:ok" in clients[1].execute_command("CLUSTER", "INFO"))
             urn.produce([{"ball": "red"}])
             urn.await_metric("records", 2)
         assert urn.state()["records"] == 2

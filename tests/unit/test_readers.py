@@ -124,6 +124,8 @@ CHINESE = "来深圳一段时间了"
         (b"Content-Type: text/plain; charset=GB2312\n\n" + "镕".encode("gb18030"), "镕"),
         (b"Content-Type: text/plain; charset=iso-2022-jp\n\n" + "すし".encode("iso2022_jp"), "すし"),
         (b"Content-Type: text/plain; charset=zlib\n\nplain", "plain"),
+        (b"Content-Type: multipart/mixed; boundary*0*=''a%20; boundary*1=b\n\n--a b\n\nhi\n--a b--", "hi"),
+        (b"Content-Type: multipart/digest; boundary=b\n\n--b\n\nTo: a\n\nhi\n--b--", "hi"),
         (b"Content-Type: multipart/mixed; boundary=never\n\nhello", "hello"),
         (b"To: a\nContent-Transfer-Encoding: base64\n\nnot base64, at all!", "not base64, at all!"),
         (b"To: a\nContent-Transfer-Encoding: base64\n\n" + base64.encodebytes(b"a" * 90_000), "a" * 2000),

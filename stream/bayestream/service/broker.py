@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
@@ -91,29 +92,32 @@ class Committed(NamedTuple):
             return cls(offset, None)
 
 
-class Refusals(logging.Filter):
-    """kafka-python only logs why it could not connect, and then times out. This keeps the reason."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[Exception] = []
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        for argument in record.args or ():
-            if isinstance(argument, SIGN_IN_FAILURES) or "CERTIFICATE" in str(argument).upper():
-                self.found += [argument] if isinstance(argument, Exception) else []
-        return True
-
-
 def connect(client_type: Any, servers: Servers, **settings: Any) -> Any:
-    refusals, their_log = Refusals(), logging.getLogger("kafka.net.manager")
-    their_log.addFilter(refusals)
     try:
         return client_type(**servers.kafka_python(), **{"bootstrap_timeout_ms": CONNECT_MS, **settings})
     except errors.KafkaTimeoutError as timeout:
-        raise (refusals.found or [timeout])[-1] from None
-    finally:
-        their_log.removeFilter(refusals)
+        raise (servers.kafka_security_protocol != "PLAINTEXT" and _refusal(servers)) or timeout from None
+
+
+def _refusal(servers: Servers) -> Exception | None:
+    """kafka-python only times out when its password or the broker's certificate is refused. librdkafka says so."""
+    from confluent_kafka import KafkaError, Producer
+
+    from bayestream.service.clients import client_settings
+
+    found: list[KafkaError] = []
+    probe, deadline = (
+        Producer({**client_settings(servers), "error_cb": found.append}),
+        time.monotonic() + CONNECT_MS / 1000,
+    )
+    while not found and time.monotonic() < deadline:
+        probe.poll(0.05)
+    for error in found:
+        if "CERTIFICATE" in error.str().upper():
+            return ssl.SSLError(error.str())
+        if error.code() == KafkaError._AUTHENTICATION:
+            return errors.SaslAuthenticationFailedError()  # type: ignore[no-any-return]
+    return None
 
 
 @contextmanager

@@ -74,7 +74,7 @@ class RedisFinder:
                 hello = client.execute_command("HELLO")  # type: ignore[no-untyped-call]
                 if b"cluster" in (hello.values() if isinstance(hello, dict) else hello):
                     client.close()
-                    return redis.RedisCluster.from_url(self._url_of(host), require_full_coverage=False, **self.settings)
+                    return redis.RedisCluster.from_url(self._url_of(host), **self.settings)
             except exceptions.AuthenticationError:
                 raise
             except (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.RedisClusterException) as error:

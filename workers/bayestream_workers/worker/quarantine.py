@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from bayestream.errors import BayestreamError, RecordError, StaleError
-from bayestream_workers.worker.trial import Work, try_in_a_copy
+from bayestream_workers.worker.trial import Work, fails_again, try_in_a_copy
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Quarantine:
             passed = failure.step if failure else len(singles)
             yield from ((single, None) for single in singles[:passed])
             if failure:
-                again = try_in_a_copy([partial(work, singles[passed])], keep_alive)
+                again = fails_again(partial(work, singles[passed]), failure, keep_alive)
                 if again and try_in_a_copy([control], keep_alive):
                     raise StaleError("the model fails even on a harmless record, so none is rejected for it")
                 yield singles[passed], again.cause if again else None

@@ -5,9 +5,9 @@ The MIME library has no such bounds, so it is given only a part's few short head
 
 import re
 from collections.abc import Iterator
-from email.message import Message
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from fast_mail_parser import ParseError, parse_email_tree
 
@@ -15,6 +15,7 @@ from bayestream import limits
 from bayestream.errors import RecordError
 
 MIME_HEADER = re.compile(rb"\n(content-(?:type|transfer-encoding|disposition)) *:(.*+(?:\n[ \t].*+)*+)", re.IGNORECASE)
+PARAMETER = re.compile(r""";\s*+([\w*-]++)\s*+=\s*+(?:"([^"]*+)"?|([^;]*+))""")
 HEADERS_END = re.compile(rb"\n\r?\n")
 HEADERS_BYTES, VALUE_BYTES = 32 << 10, 700
 # Each level of nesting searches its part again.
@@ -139,9 +140,15 @@ def _decoded(encoding: bytes, body: bytes) -> bytes:
     return parse_email_tree(b"content-transfer-encoding:%b\n\n%b" % (encoding, body), mode="lazy").content or b""
 
 
-@lru_cache(maxsize=256)
 def _delimiter(content_type: str) -> bytes:
-    message = Message()
-    message["content-type"] = content_type
-    boundary = message.get_boundary()
-    return b"\n--" + boundary.encode("latin-1", "replace") if boundary else b""
+    """The standard library's reading of this parameter raises on some that a sender can write."""
+    boundary = ""
+    for name, quoted, bare in PARAMETER.findall(content_type):
+        if name.lower() == "boundary":
+            boundary = quoted or bare
+        # RFC 2231 lets it come in pieces, each perhaps in percent encoding, and the first after a charset.
+        elif name.lower().startswith("boundary*"):
+            boundary += (
+                unquote((quoted or bare).rpartition("'")[2], "latin-1") if name.endswith("*") else quoted or bare
+            )
+    return b"\n--" + boundary.strip().encode("latin-1") if boundary.strip() else b""

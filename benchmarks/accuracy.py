@@ -23,7 +23,7 @@ def spam_figures(config, messages):
     evaluation.predict_then_learn(messages)
     report = evaluation.report()
     return (
-        f"1-ROCA {100 - 100 * report['roc_auc']:.4f} %, {report['errors']} errors "
+        f"1-ROCA {100 - 100 * report['roc_auc']:.4f} %, {report['errors'] + report['unanswered']} errors "
         f"({report['confusion']['ham'].get('spam', 0)} ham as spam), log loss {report['log_loss']:.4f}, "
         f"calibration error {report['calibration_error']:.4f}"
     )

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from bayestream.config.names import name_of
 from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, ConfigError, RecordError
 from bayestream.files.configs import load_config
-from bayestream.formats import Record, format_of
+from bayestream.formats import Record
 from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
 from bayestream.formats.json import encode_object
 from bayestream.records.columns import join_ids
@@ -76,9 +77,11 @@ class Client:
 
     def send_file(self, messages: Iterable[ProducerRecord], digest: Callable[[], bytes | None]) -> None:
         """Sends one file's records so that they are learned once, however often the file is sent."""
-        # A document's id is a hash of its bytes, which is all that the ledger needs.
-        needs_origins = format_of(self.config).is_structured or not self.config.has_ledger
-        if needs_origins and (found := digest()):
+        first = list(islice(messages := iter(messages), 1))
+        messages = chain(first, messages)
+        # The ledger knows a document by its hash, and so sending it again can also correct its label.
+        is_known_by_hash = self.config.has_ledger and all(own.id == id_of_document(own.value) for own in first)
+        if not is_known_by_hash and (found := digest()):
             messages = with_origins(messages, found, self._topic(self.config.events_topic).partitions)
         self.send_all(messages)
 

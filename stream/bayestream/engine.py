@@ -72,7 +72,7 @@ class Engine:
         for start, records in _ahead(decoded) if is_worth_a_thread else decoded:
             is_new_row = None
             if mode.learn and records.origins.any():
-                records.is_resent = self.receipts.find_resent(records)
+                records.has_receipt = records.is_resent = self.receipts.find_resent(records)
                 is_new_row = (records.origins[:, 0] > 0) & ~records.is_resent
             for answers in self.kind.score_and_learn(records, mode):
                 if is_new_row is not None:

@@ -1,5 +1,6 @@
 """The classifier in your own process, as a river estimator."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import closing
 from numbers import Real
@@ -21,11 +22,16 @@ from bayestream.models.classifier.one_by_one import OneByOne
 from bayestream.models.kind import Mode, Role
 from bayestream.records.answers import values_of
 from bayestream.records.batch import Records
+from bayestream.records.columns import WHOLE_RECORD
 from bayestream.records.messages import Messages
 from bayestream.tables.changes import Change
 
 # Where the label and the id go when the fields are added on sight, so that they clash with no feature.
 OWN_COLUMNS = {"label": "(label)", "id": "(id)"}
+
+
+RESERVED_KEYS = {"", WHOLE_RECORD, *OWN_COLUMNS.values()}
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Model(base.Classifier):  # type: ignore[misc]
@@ -168,9 +174,13 @@ class Model(base.Classifier):  # type: ignore[misc]
                     is_number = isinstance(value, Real) and not isinstance(value, bool)
                     added[name] = {"column": _key(key), "likelihood": "gaussian" if is_number else "categorical"}
         if added:
-            self._fields = self._fields | added
+            earlier, self._fields = self._fields, self._fields | added
+            try:
+                self._start(self._engine.kind.dump() if self._engine else [])
+            except ConfigError as error:
+                self._fields = earlier
+                raise RecordError(f"a feature cannot become a field: {error}") from None
             self._keys = frozenset(field["column"] for field in self._fields.values())
-            self._start(self._engine.kind.dump() if self._engine else [])
 
     def _read_one(self, x: Record) -> OneByOne | None:
         """None if the record must go as a batch of one."""
@@ -227,7 +237,11 @@ class Model(base.Classifier):  # type: ignore[misc]
                 raise RecordError("this model takes each document as bytes or str")
             return row
         row = _as_dict(row)
-        if self.config is None and not {str}.issuperset(map(type, row)):
+        if (
+            self.config is None
+            and not self._keys.issuperset(row)
+            and not (self.likelihood and {str}.issuperset(map(type, row)))
+        ):
             return {_key(key): value for key, value in row.items()}
         return row  # type: ignore[no-any-return]
 
@@ -239,11 +253,15 @@ class Model(base.Classifier):  # type: ignore[misc]
         if self.config is None:
             # With no config, no column is expected.
             records.problems.clear()
+            # river keeps labels apart that differ only in letter case.
+            records.folds_labels = False
         return records
 
 
 def _key(key: Any) -> str:
-    return " ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+    """Any key names a column of its own, even one that a config could not have or would give another meaning."""
+    name = " ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+    return f"({name!a})" if name in RESERVED_KEYS or SURROGATE.search(name) else name
 
 
 def _as_dict(row: Any) -> Mapping[Any, Any]:

@@ -33,7 +33,7 @@ def test_crime(data):
 
 def test_spam(data):
     report = evaluate("spam", data / "spamassassin.tar.xz", "--label-from-folder")
-    assert report["errors"] <= 60
+    assert report["errors"] + report["unanswered"] <= 60
     assert 1 - report["roc_auc"] <= 0.0007
     assert max(report["log_loss"] / 0.04, report["calibration_error"] / 0.02) <= 1
 

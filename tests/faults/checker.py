@@ -24,7 +24,7 @@ def check(service, workload, lost=()):
         found = sources(suffix)
         missing, doubled = expected - found, found - expected
         assert not missing, f"{missing.total()} lost from {suffix}"
-        assert not doubled, f"{doubled.total()} doubled in {suffix}"
+        assert not doubled, f"{doubled.total()} doubled in {suffix}, from {min(doubled)} to {max(doubled)}"
     assert service.metric("records") == len(accepted), "records miscounted"
     assert service.metric("rejected") == refused.total(), "rejects miscounted"
     assert service.metric("late_labels") == len(valid_labels), "late labels miscounted"

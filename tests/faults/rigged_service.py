@@ -38,7 +38,7 @@ def before(owner, method, action):
 def rig():
     from bayestream.formats.decoder import Decoder
     from bayestream.models.classifier.kind import Classifier
-    from bayestream.service.late_labels import LabelLearner
+    from bayestream.service import late_labels
     from bayestream_workers.worker import trial, watchdog
 
     def fail_in_late_label(_kind, records, _mode, entries=None):
@@ -47,7 +47,7 @@ def rig():
     watchdog.STUCK_SECONDS = int(os.environ.get("STUCK_SECONDS", watchdog.STUCK_SECONDS))
     trial.HANG_SECONDS, trial.GROWTH_BYTES = 1.5, 300 << 20
     before(Decoder, "__call__", lambda _, messages: fail_on(b"poison", messages.values))
-    before(LabelLearner, "_read", lambda _, value: fail_on(b"poison", [value]))
+    before(late_labels, "read_label", lambda _, value: fail_on(b"poison", [value]))
     before(Classifier, "score_and_learn", fail_in_late_label)
 
 

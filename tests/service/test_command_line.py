@@ -15,7 +15,8 @@ import pytest
 from bayestream.config.servers import Servers
 from bayestream.files.configs import shipped_configs
 from bayestream_workers.cli import EXAMPLES
-from bayestream_workers.local.servers import HOST, free_port
+from bayestream_workers.local.fetch import KAFKA_VERSION
+from bayestream_workers.local.servers import HOST, Kafka, free_port
 from support.service import BAYESTREAM, ROOT, bayestream
 
 
@@ -42,6 +43,15 @@ def test_up_keeps_its_data_and_leaves_no_child(service, tmp_path):
         assert not [child for child in children if child.is_running()]
     with socket.create_server((HOST, ports[1])):
         assert f"port {ports[1]} is busy" in bayestream(*arguments, code=1).stderr
+
+
+def test_a_kafka_folder_keeps_the_version_that_made_it(tmp_path):
+    for folder in ("new", "released/data"):
+        (tmp_path / folder).mkdir(parents=True)
+    new, released = (Kafka(tmp_path / name, 0) for name in ("new", "released"))
+    assert (new.version(), released.version()) == (KAFKA_VERSION, "4.4.0")
+    (tmp_path / "new/data").mkdir()
+    assert new.version() == KAFKA_VERSION
 
 
 def test_the_readme_example_runs(service):

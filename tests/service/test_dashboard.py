@@ -108,6 +108,7 @@ def test_the_urn_live_and_hostile_text_in_every_view(service, servers, page):
             if own.labels.get("model") == tokens.name
         }
         wanted = {"records_total": 196, "rejects_total": 1, "model_cells": 39, "workers": 1, "lag_offsets": 0}
+        assert {f"bayestream_{name}_ratio" for name in ("precision", "predicted", "missing", "coverage")} < {*samples}
         assert {name: samples[f"bayestream_{name}"] for name in wanted} == wanted
 
     views = [

@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import pytest
 from kafka import TopicPartition
 
+from bayestream.service.log_reader import LogReader
 from bayestream_workers.local import fetch
 from bayestream_workers.local.servers import HOST, Kafka, Redis, free_port
 from faults.chaos import RIGGED
@@ -49,13 +50,14 @@ def own_kafka(tmp_path):
 
 @pytest.mark.long
 def test_a_log_that_lost_its_tail_is_read_on_from_the_cut(service, servers, own_kafka, tmp_path):
-    """One log has grown past its old end, one has not, and one is cut under a running worker."""
+    """One log has grown past its old end, one has not, one is cut under a running worker, and one after a reset."""
     on = replace(servers, kafka=f"{HOST}:{own_kafka.port}")
-    models = grown, short, running = [service(COLOURS, on=on) for _ in range(3)]
+    models = grown, short, running, afresh = [service(COLOURS, on=on) for _ in range(4)]
     for model in models:
         model.produce(records(0, 100))
         model.produce([*records(100, 149), b"{bad"])
-    grown.drain(short.path)
+    grown.drain(short.path, afresh.path)
+    afresh.cli("reset", "--yes")
     before_the_cut = grown.snapshot()
     running.start()
     running.await_metric("records", 149)
@@ -64,16 +66,17 @@ def test_a_log_that_lost_its_tail_is_read_on_from_the_cut(service, servers, own_
         cut_log(own_kafka, model.topic("events"), 0, 100)
         model.disconnect()
     own_kafka.start()
-    for model, stop in zip(models, (300, 220, 300), strict=True):
+    for model, stop in zip(models, (300, 220, 300, 300), strict=True):
         model.produce(records(200, stop, "b"))
     assert [model.state()["lag"]["events:0"] for model in (grown, short)] == [100, 20]
 
     grown.produce([{"id": "r120", "label": "c"}, {"id": "r220", "label": "c"}], "labels")
-    assert "lost offsets 100 to 149" in grown.drain(short.path).stderr
+    log = grown.drain(short.path, afresh.path).stderr
+    assert ("lost offsets 100 to 149" in log, "taken over" in log) == (True, False)
     running.await_metric("records", 249)
-    for model, stop in zip(models, (300, 220, 300), strict=True):
+    for model, stop in zip(models, (300, 220, 300, 300), strict=True):
         assert ids(model) == [f"r{number}" for number in (*range(149), *range(200, stop))]
-    assert short.hash("classes") == {"a": 149, "b": 20}
+    assert (short.hash("classes"), afresh.hash("classes")) == ({"a": 149, "b": 20}, {"b": 100})
     assert (grown.hash("classes"), "expired id 'r120'" in grown.rejects()[-1]["reason"]) == (
         {"a": 149, "b": 99, "c": 1},
         True,
@@ -82,6 +85,14 @@ def test_a_log_that_lost_its_tail_is_read_on_from_the_cut(service, servers, own_
     grown.go_back_to(before_the_cut)
     grown.drain()
     assert (grown.hash("classes"), len(ids(grown))) == ({"a": 149, "b": 99, "c": 1}, 249)
+
+
+def test_an_offset_beyond_the_end_of_the_log_is_known_to_be_missing(service):
+    model = service(COLOURS)
+    model.produce(records(0, 100))
+    with closing(LogReader(model.servers, "tests")) as reader:
+        found = [reader.fetch_from((model.topic("events"), 0), offset) for offset in (140, 98, 100)]
+    assert [(len(fetched), end) for fetched, end in found] == [(0, 140), (2, 100), (0, 100)]
 
 
 @pytest.mark.long

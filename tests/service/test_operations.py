@@ -128,6 +128,8 @@ def test_a_changed_config(service):
     urn.produce(DRAWS)
     urn.drain()
     assert list(urn.predictions()[-1]["posterior"]) == ["A"]
+    urn.configure(input={"date_format": "%d/%m/%Y", "charset": "cp1251"})
+    assert "other settings: input.charset, input.date_format" in refusal(urn)
     urn.configure(hypotheses={"A": {"outcomes": {"red": 0.6, "green": 0.4}}})
     assert "other settings: hypotheses.A.outcomes" in refusal(urn)
 

@@ -89,7 +89,8 @@ def test_one_run_serves_two_models_and_bad_input_stops_neither(service, tmp_path
         {"a": 2, "b": 1},
         0,
     )
-    assert (state["metrics"]["accuracy"], state["fields"]["size"]["missing_rate"]) == (0.5, 1)
+    assert (state["metrics"]["coverage"], state["fields"]["size"]["missing_rate"]) == (0.5, 1)
+    assert state["per_class"]["b"] == {"precision": None, "recall": 0, "f1": 0, "support": 1}
     assert (len(spam.predictions()), spam.hash("classes")) == (1, {"ham": 1})
     assert "not JSON" in colours.cli("tail", "--rejected", "--from-start", "--count", 1).stdout
     assert json.loads(colours.cli("tail", "--from-start", "--count", 1, "--json").stdout)["id"] == "0-3"
@@ -314,3 +315,40 @@ def test_a_send_that_is_interrupted_and_run_again_counts_each_row_once(service, 
     model.drain(urn.path)
     assert (model.hash("classes"), model.metric("repeats") > 0) == ({"a": 40_000, "b": 40_000}, True)
     assert (urn.hash("outcomes"), len(urn.predictions())) == ({"red": 2}, 4)
+
+
+def test_a_table_of_texts_that_is_sent_twice_counts_once_and_a_mail_sent_again_takes_its_new_label(service, tmp_path):
+    model, mail = service("spam"), tmp_path / "one.eml"
+    (tmp_path / "rows.csv").write_text("label,text\nham,see you\nham,see you\nspam,win now\n")
+    mail.write_text("Subject: hello\n\nlunch")
+    model.cli("send", tmp_path / "rows.csv", tmp_path / "rows.csv")
+    for label in ("ham", "spam", "ham"):
+        model.cli("send", mail, "--label", label)
+    model.drain()
+    assert model.hash("classes") == {"ham": 3, "spam": 1}
+
+
+def test_redis_state_evaluate_and_compare_agree_on_the_figures(service, tmp_path):
+    changes = {"output": {"min_probability": 0.5}, "input": {"id": ["PdDistrict"]}}
+    crime, data = service("crime", **changes), reports(1000)
+    data += data[:100]
+    twin = service("crime", **changes)
+    twin.configure(input={"topic": crime.topic("events")}, labels={"topic": crime.topic("labels")})
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, data)))
+    crime.produce(data)
+    assert "input.id (PdDistrict) is not unique" in crime.drain(twin.path).stderr
+    state, report = crime.state(), json.loads(crime.cli("evaluate", tmp_path / "in.jsonl", "--json").stdout)
+    for key in ("accuracy", "coverage", "log_loss"):
+        assert crime.metric(key) == pytest.approx(state["metrics"][key]) == pytest.approx(report[key])
+    for key in ("per_class", "unsure_rate", "predicted_shares", "warnings"):
+        assert state[key] == report[key]
+    assert "not unique" in crime.cli("state").stdout
+
+    crime.produce([data[0] | {"PdDistrict": "late", "Category": None}])
+    crime.cli("label", "late", "THEFT")
+    crime.drain(twin.path)
+    compared = json.loads(crime.cli("compare", twin.path, "--json").stdout)
+    assert (compared["records"], compared["models"][str(twin.path)]["log_loss_difference"]["mean"]) == (
+        1101,
+        pytest.approx(0),
+    )

@@ -105,9 +105,8 @@ def test_scoring_changes_nothing_and_explanations_end_on_the_posterior(config):
         log_odds = [math.log(own[best] / own[second]) for own in (first["posterior"], explained["posterior"])]
         assert log_odds[0] + sum(strengths) == pytest.approx(log_odds[1], abs=1e-6)
         assert [reason["strength"] for reason in explained["reasons"]] == [own for own in strengths if own > 1e-9][:3]
-    assert {name: cells for name, cells in stream.tables("").items() if name != "metrics"} == {
-        name: cells for name, cells in before.items() if name != "metrics"
-    }
+    scores = dict.fromkeys(table.name for table in stream.kind.scorecard.tables)
+    assert stream.tables("") | scores == before | scores
 
 
 @every_config
@@ -155,7 +154,7 @@ def test_a_correction_takes_back_just_what_was_added(config):
         for name, cells in corrected.tables("").items()
         if name.endswith(":a") and any("new" in cell for cell in cells)
     ]
-    assert corrected.metrics == pytest.approx(clean.metrics | {"records": 102, "repeats": 1}, rel=1e-5)
+    assert corrected.metrics == pytest.approx(clean.metrics | {"records": 102, "repeats": 1, "id_repeats": 1}, rel=1e-5)
 
 
 def test_repeats_need_the_same_id_and_the_same_features():

@@ -18,7 +18,10 @@ def test_an_unknown_or_impossible_outcome_changes_nothing():
     assert stream.tables("outcomes") == {"outcomes": {"blue": 1, "red": 1}}
 
 
-def test_past_the_limit_new_sequences_are_rejected():
-    stream = Stream("urn", limits={"sequences": 2})
-    assert len(stream.feed([{"ball": "red", "trial": trial} for trial in "abcab"])) == 4
-    assert stream.rejects == ["too many live sequences: limits.sequences is 2"]
+def test_one_off_trials_make_way_for_new_ones():
+    stream = Stream("urn", limits={"sequences": 100})
+    for batch in range(5):
+        stream.feed([{"ball": "red", "trial": f"{batch}-{number}"} for number in range(90)])
+    published = stream.feed([{"ball": "red", "trial": "new"}] * 2)
+    assert (published[-1]["posterior"]["A"], stream.rejects) == (pytest.approx(0.844828, abs=1e-6), [])
+    assert len(stream.kind.running.rows) <= 100

@@ -12,7 +12,7 @@ from sklearn.datasets import load_wine
 from sklearn.naive_bayes import GaussianNB
 
 import bayestream.model
-from bayestream import Model
+from bayestream import Model, RecordError
 from support.configs import textbook
 
 
@@ -170,3 +170,26 @@ def test_mail_and_explanations():
     steps = model.explain("free lunch")
     assert [step["token"] for step in steps] == ["", "free"]
     assert steps[-1]["posterior"] == model.predict_proba_one("free lunch")
+
+
+@pytest.mark.parametrize("name", ["", "*", "(label)", "(id)", "\ud800", None])
+def test_any_key_names_a_feature(name):
+    model = Model()
+    for value, label in [("x", "a"), ("y", "b")] * 2:
+        model.learn_one({name: value, "other": "same"}, label)
+    assert [model.predict_one({name: value}) for value in "xy"] == ["a", "b"]
+
+
+def test_a_record_with_too_many_features_spoils_nothing():
+    model = Model()
+    with pytest.raises(RecordError, match="from 1 to 1000"):
+        model.learn_one({f"f{number}": 1.0 for number in range(1001)}, "a")
+    model.learn_many([{"x": "p"}, {"x": "q"}], "ab")
+    assert model.predict_one({"x": "q"}) == "b"
+
+
+def test_with_no_config_labels_that_differ_in_case_stay_apart_as_in_river():
+    model = Model()
+    for value, label in [("p", "A"), ("q", "a")] * 2:
+        model.learn_one({"x": value}, label)
+    assert [model.predict_one({"x": value}) for value in "pq"] == ["A", "a"]

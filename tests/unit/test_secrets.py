@@ -27,6 +27,12 @@ SHAPES = {
     "AUTHORIZATION: SSWS 00abcdefgh": "AUTHORIZATION:  credentials",
     "Bearer mF_9.B5f-4.1JqM": "Bearer credentials",
     "Basic YW5uOnB3": "Basic credentials",
+    "Authorization: Bearer\r\n eyJhbGciOi.J9.abc": "Authorization: Bearer credentials",
+    "Authorization:\tBasic\nYW5uOnB3": "Authorization:\tBasic credentials",
+    r"{\"Authorization\":\"Basic YW5uOnB3\"}": r"{\"Authorization\":\"Basic credentials",
+    '{"Authorization": ["Basic YW5uOnB3"]}': '{"Authorization": ["Basic credentials',
+    "h['Authorization'] = 'Token abc'": "h['Authorization'] = 'Token credentials",
+    "'Authorization' => 'Basic YW5uOnB3'": "'Authorization' => 'Basic credentials",
 }
 HARMLESS = [
     "4111111111111112",
@@ -72,9 +78,11 @@ MAIL = f"Authorization: Token s3cr3tt0k3n\nContent-Type: text/html\n\n{TEXT} <a 
     [
         (textbook(FIELDS), RECORD | {"label": "a"}),
         ("spam", (MAIL, {"label": "spam"})),
+        ("spam", (MAIL.replace(b"//a:", b"//" + b"a" * 92 + b":"), {"label": "spam"})),
         ("tagger", {"words": RECORD["list"], "label": ["A", "B"]}),
+        ("tagger", {"words": TEXT.split(), "label": ["A"] * len(TEXT.split())}),
     ],
-    ids=["columns", "mail", "tagger"],
+    ids=["columns", "mail", "long link", "tagger", "tagger over words"],
 )
 def test_no_table_holds_a_secret(config, record):
     stream = Stream(config)
@@ -85,6 +93,22 @@ def test_no_table_holds_a_secret(config, record):
         True,
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "record"),
+    [
+        ("speller", {"text": TEXT.replace("hunter2", "hunterzz")}),
+        ("speller", {"word": "4111111111111111", "label": "4111111111111111"}),
+        ("segmenter", {"text": "卡4111111111111111", "label": ["卡", "4111111111111111"]}),
+        ("word-order", {"text": TEXT, "label": "a"}),
+    ],
+)
+def test_no_language_model_holds_a_secret(model, record):
+    stream = Stream(model)
+    stream.feed([record])
+    stored = repr(stream.tables(""))
+    assert ([secret for secret in (*SECRETS, "hunterzz") if secret in stored], "'records': 1" in stored) == ([], True)
 
 
 def test_a_shape_is_evidence_for_one_record_at_a_time_too():

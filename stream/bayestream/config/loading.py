@@ -13,7 +13,7 @@ import msgspec
 
 from bayestream import limits
 from bayestream.config import LANGUAGES, Config, Field, Hypothesis, Input, LateLabels, Learning, Limits, Output
-from bayestream.config.names import name_of
+from bayestream.config.names import folded, name_of
 
 Section = TypeVar("Section", bound=msgspec.Struct)
 
@@ -69,6 +69,7 @@ def build_config(document: Mapping[str, Any]) -> Config:
     else:
         _resolve_classifier(config, document.get("fields", {}))
     _check_input(config)
+    _check_thresholds(config)
     return config
 
 
@@ -128,10 +129,16 @@ def _check_input(config: Config) -> None:
         raise ValueError(f"input.charset or input.time_zone: {error}") from None
 
 
+def _check_thresholds(config: Config) -> None:
+    allowed = [folded(str(label)) for label in config.input.labels or ()]
+    for label in config.output.thresholds if allowed else ():
+        _require(folded(name_of(label)) in allowed, f"output.thresholds: {label!r} is not one of the model's labels")
+
+
 def _check_language(config: Config) -> None:
     settings = config.input
     unused = {f"input.{key}": getattr(settings, key) for key in ("sequence", "tenant", "time")}
-    unused |= {f"output.{key}": getattr(config.output, key) for key in ("min_probability", "reasons")}
+    unused |= {f"output.{key}": getattr(config.output, key) for key in ("min_probability", "thresholds", "reasons")}
     unused["input.labels"] = config.kind != "tagger" and settings.labels
     for key, value in unused.items():
         _require(not value, f"a {config.kind} has no {key}")

@@ -63,6 +63,7 @@ class Output(Struct, kw_only=True):
     rejected_topic: TopicName | None = None
     top: Annotated[int, Meta(ge=0)] = 5
     min_probability: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    thresholds: dict[str, Annotated[float, Meta(ge=0, le=1)]] = {}
     reasons: Annotated[int, Meta(ge=0, le=100)] = 0
 
 
@@ -220,7 +221,18 @@ class Config(Struct, kw_only=True):
         return settings
 
 
-_INPUT_MEANING = ("format", "label", "sequence", "tenant", "time", "outcome", "date_order", "time_zone")
+_INPUT_MEANING = (
+    "format",
+    "label",
+    "sequence",
+    "tenant",
+    "time",
+    "outcome",
+    "date_format",
+    "date_order",
+    "time_zone",
+    "charset",
+)
 _FIELD_MEANING = (
     *("column", "train", "binarize", "given", "part", "bins", "cell", "contains", "split"),
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),

@@ -67,7 +67,7 @@ def _needs_no_reading(bag: dict[Any, Any]) -> bool:
 
 def text_or_bag(value: Any) -> str | dict[str, float]:
     if isinstance(value, list | tuple | np.ndarray):
-        value = Counter(map(name_of, value))
+        value = Counter(map(text_of, value))
     if not isinstance(value, dict):
         return text_of(value)
     if len(value) > limits.TOKENS_PER_FIELD:

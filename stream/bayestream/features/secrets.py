@@ -6,6 +6,7 @@ Anyone may read the counts, and the shape is all that such a value says about a 
 import re
 from base64 import b64decode
 from contextlib import suppress
+from unicodedata import normalize
 
 import numpy as np
 
@@ -16,19 +17,23 @@ from bayestream.kernels.packing import pack_strings, string_at
 CARD = re.compile(
     r"(?<!\d)(?=((?<!\d\.)\d{14,19}|\d{4}([\s.–-]{1,3})(?:\d{4}\2\d{4}\2\d{4}|\d{6}\2\d{4,5}))(?!\d)(\2\d{3}(?!\d))?)"
 )
-ISSUED = re.compile(r"4(\d{15}|\d{18})|(5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[05689]\d{12,17}|6\d{15,18}")
+ISSUED = re.compile(rb"4(\d{15}|\d{18})|(5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[05689]\d{12,17}|6\d{15,18}")
 DIGIT = re.compile(r"\d")
+NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
+VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
+DOUBLED_VALUES = bytes.maketrans(b"0516273849", bytes(range(10)))
 SCHEMES = r"basic|bearer|digest|token|negotiate|ntlm|oauth|api-?key|aws4-hmac-sha256"
+PARAMETERS = r"""(?:[\w-]+=(?:"[^"]{0,999}"|[^\s,]+),\s{0,9})*"""
 KEY = r"(?=\S{16}|\S{0,15}\d)\S{8,}"
 SHAPES = [
     (re.compile(pattern, re.IGNORECASE), shape)
     for pattern, shape in [
         (r"(://[^\s/:]{0,256}:)[^\s/]{1,256}(?=@)", r"\1password"),
         (r"([?&;](?:password|passwd|pwd)=)[^\s&]+", r"\1password"),
-        (r"(\bbearer) " + KEY, r"\1 credentials"),
+        (r"(\bbearer)\s{1,9}" + KEY, r"\1 credentials"),
         (
-            r"""(authorization["']? ?[:=] {0,9}["']?)"""
-            rf"""(?:({SCHEMES}) {{1,9}}(?:[\w-]+=(?:"[^"]{{0,999}}"|[^\s,]+), ?)*\S+|(?:[\w-]{{1,20}} )?{KEY})""",
+            r"""(authorization[\\"'\] ]{0,3}(?:=>|[:=])[\s\\"'\[]{0,12})"""
+            rf"""(?:({SCHEMES})\s{{1,9}}{PARAMETERS}\S+|(?:[\w-]{{1,20}} )?{KEY})""",
             r"\1\2 credentials",
         ),
     ]
@@ -42,7 +47,7 @@ def _ending(text: str) -> tuple[np.uint64, np.uint64]:
     return np.uint64((1 << 8 * len(text)) - 1), np.uint64(int.from_bytes(text.encode()))
 
 
-CUES = tuple(map(_ending, ("rization", "assword=", "passwd=", "pwd=", "bearer ")))
+CUES = tuple(map(_ending, ("rization", "assword=", "passwd=", "pwd=", "bearer")))
 URL_CUE, BASIC_CUE = _ending("://"), _ending("basic ")
 # The first two bytes of a full-width digit, the second as it reads in lower case.
 WIDE_DIGIT = np.uint64(0xEFBC)
@@ -61,6 +66,13 @@ def concealed(texts: list[str]) -> list[str]:
     return texts
 
 
+def concealed_words(sentences: list[list[str]]) -> list[str]:
+    """All the words in order. A secret may be one word, or run over several."""
+    shapes = (text.split(" ") for text in concealed(list(map(" ".join, sentences))))
+    pairs = zip(shapes, sentences, strict=True)
+    return concealed([word for shape, words in pairs for word in (shape if len(shape) == len(words) else words)])
+
+
 def conceal(text: str) -> str:
     if (basic := BASIC.fullmatch(text)) and _is_sign_in(basic[1]):
         return f"{text[:5]} credentials"
@@ -68,8 +80,8 @@ def conceal(text: str) -> str:
         text = pattern.sub(shape, text)
     pieces, done = list[str](), 0
     for found in CARD.finditer(text):
-        number = next(filter(_is_card, (found[1] + (found[3] or ""), found[1])), "")
-        if number and found.start() >= done:
+        number = found[1] + found[3] if found[3] and _is_card(found[1] + found[3]) else found[1]
+        if found.start() >= done and _is_card(number):
             pieces += text[done : found.start()], DIGIT.sub("0", number)
             done = found.start() + len(number)
     return "".join([*pieces, text[done:]])
@@ -84,9 +96,9 @@ def _is_sign_in(encoded: str) -> bool:
 
 def _is_card(number: str) -> bool:
     """By its issuer's prefix, its length and Luhn's check digit."""
-    digits = [int(digit) for digit in DIGIT.findall(number)]
-    total = sum(digits[::-2]) + sum(2 * digit - 9 * (digit > 4) for digit in digits[-2::-2])
-    return total % 10 == 0 and bool(ISSUED.fullmatch("".join(map(str, digits))))
+    digits = normalize("NFKC", number).encode().translate(None, NOT_DIGITS)
+    values = digits[::-2].translate(VALUES) + digits[-2::-2].translate(DOUBLED_VALUES)
+    return sum(values) % 10 == 0 and bool(ISSUED.fullmatch(digits))
 
 
 @kernel

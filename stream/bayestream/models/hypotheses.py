@@ -33,7 +33,7 @@ class Hypotheses(Kind):
 
     def tidy(self) -> Iterator[None]:
         if self.role.leads:
-            yield from self.running.sweep(None, self.role.saves)
+            yield from self.running.sweep(self.role.saves)
 
     def score_and_learn(self, records: Records, mode: Mode) -> Iterator[Answers]:
         outcomes, sequences = records.names(self.config.input.outcome), self.running.sequences(records)
@@ -43,8 +43,6 @@ class Hypotheses(Kind):
         for index in np.flatnonzero(rows < 0).tolist():
             known = ", ".join([*self.outcomes][:20])
             records.reject(index, f"unknown outcome {describe(outcomes[index])}: the hypotheses have {known}")
-        if mode.learn and not mode.accepted:
-            self._admit_sequences(records, sequences)
         is_new = records.accepted() & ~records.is_resent
 
         is_first = np.zeros(records.size)
@@ -68,6 +66,7 @@ class Hypotheses(Kind):
             ranking = Ranking(posteriors, self.labels, self.config.output)
             is_judged = is_new[part] & (truths[part] >= 0) & ~records.learn_only[part]
             self.scorecard.judge(ranking.judged(truths[part]).where(is_judged))
+            self.scorecard.note_answers(ranking.predicted[is_new[part] & ~records.learn_only[part]])
             if mode.learn:
                 self.classes.add(truths[part], is_new[part].astype(float))
                 for outcome, times in zip(self.outcomes, np.bincount(rows[part][is_new[part]]).tolist(), strict=False):
@@ -84,18 +83,6 @@ class Hypotheses(Kind):
             if mode.explain:
                 answers.columns["steps"] = self._steps(sequences[part], outcomes[part], ranking)
             yield answers
-
-    def _admit_sequences(self, records: Records, sequences: list[str]) -> None:
-        live, most = self.running.rows, self.config.limits.sequences
-        if len(live) + records.size <= most:
-            return
-        added: set[str] = set()
-        for index, name in enumerate(sequences):
-            if name not in live and name not in added and index not in records.problems:
-                if len(live) + len(added) < most:
-                    added.add(name)
-                else:
-                    records.reject(index, f"too many live sequences: limits.sequences is {most}")
 
     def _steps(self, sequences: list[str], outcomes: list[str], ranking: Ranking) -> list[list[BeliefStep]]:
         size = len(sequences)

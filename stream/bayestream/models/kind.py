@@ -97,7 +97,11 @@ class Kind(ABC):
         """Keeps the model within its bounds. Yields wherever a checkpoint may end."""
         for table in self.count_tables:
             if self.role.leads and table.cells > table.max_cells:
-                yield from table.prune(self.role.saves)
+                before = table.cells
+                for _ in table.prune(self.role.saves):
+                    self.scorecard.metrics.add("pruned", before - (before := table.cells))
+                    yield
+                self.scorecard.metrics.add("pruned", before - table.cells)
             elif not self.role.leads and table.is_cleared and table.unsaved > table.max_cells:
                 table.clear_unsaved()
 

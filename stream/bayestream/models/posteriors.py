@@ -6,11 +6,14 @@ import numpy as np
 from msgspec import Struct
 
 from bayestream.config import Output
+from bayestream.config.names import folded, name_of
 from bayestream.kernels.jit import Array, kernel, vector_step
 from bayestream.models.scorecard import Judged
 from bayestream.records.answers import Choices, Posteriors
 from bayestream.tables.labels import Labels
 
+# How many of the likeliest classes the ledger keeps, and so how far down a threshold can move a prediction.
+TOP = 5
 LEAST_PROBABILITY = 1e-15
 
 
@@ -39,13 +42,15 @@ class Ranking:
         self.probabilities = probabilities
         self.labels = labels
         self.top = min(output.top or len(labels), len(labels))
-        shape = len(probabilities), max(self.top, at_least)
+        size, depth = len(probabilities), TOP if output.thresholds else 1
+        shape = size, max(self.top, at_least, depth)
         self.columns, self.chances = np.full(shape, -1), np.full(shape, -1.0)
-        # -1 where there is no prediction yet, or it is unsure.
-        self.predicted = np.empty(len(probabilities), np.int64)
-        scratch = np.empty((2, len(labels) + 1))
-        results = self.columns, self.chances, self.predicted
-        self.step = partial(_rank, probabilities, labels.alphabetical, output.min_probability, *results, scratch)
+        # The predicted class's column and its place among the likeliest, or -1 and 0 if there is none.
+        self.predicted, self.places = np.empty((2, size), np.int64)
+        results, scratch = (self.columns, self.chances, self.predicted, self.places), np.empty((2, len(labels) + 1))
+        self.step = partial(
+            _rank, probabilities, labels.alphabetical, _least_chances(labels, output), depth, *results, scratch
+        )
         self.step()
 
     def predictions(self) -> Choices:
@@ -55,20 +60,31 @@ class Ranking:
         return Posteriors(self.labels.names, self.columns[:, : self.top], self.chances[:, : self.top])
 
     def judged(self, truths: Array) -> Judged:
-        """With no posterior yet, the true class's probability counts as one half."""
+        """A blank posterior has the loss log 2 here. `metrics.quality` corrects that for the number of classes."""
         losses = np.empty(len(truths))
         _log_losses(self.probabilities, self.columns, truths, losses)
-        return Judged(truths, self.predicted, self.chances[:, 0], losses)
+        return Judged(truths, self.predicted, self.chances[np.arange(len(truths)), self.places], losses)
+
+
+def _least_chances(labels: Labels, output: Output) -> Array:
+    """For each class, the probability from which it may be predicted."""
+    least = np.full(len(labels), output.min_probability)
+    if output.thresholds:
+        given = {folded(name_of(label)): chance for label, chance in output.thresholds.items()}
+        np.maximum(least, [given.get(folded(name), 0.0) for name in labels.names], out=least)
+    return least
 
 
 @kernel
 def _rank(
     probabilities: Array,
     alphabetical: Array,
-    least: float,
+    least: Array,
+    depth: int,
     columns: Array,
     chances: Array,
     predicted: Array,
+    places: Array,
     scratch: Array,
 ) -> None:
     """Ties go by name, since the order of the columns depends on how the model was loaded.
@@ -92,7 +108,10 @@ def _rank(
                 chance = their_chances[number]
                 best, highest = (number if chance > highest else best), max(chance, highest)
             columns[record, place], chances[record, place], their_chances[best] = candidates[best], highest, -1.0
-        predicted[record] = columns[record, 0] if chances[record, 0] >= least else -1
+        predicted[record], places[record] = -1, 0
+        for place in range(min(depth, count) - 1, -1, -1):
+            if chances[record, place] >= least[columns[record, place]]:
+                predicted[record], places[record] = columns[record, place], place
 
 
 @kernel

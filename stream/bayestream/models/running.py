@@ -66,10 +66,10 @@ class Running(Table):
                 self._free(sequences[record])
         return posteriors
 
-    def sweep(self, keep: int | None, saving: bool) -> Iterator[None]:
-        """Drops idle sequences, and the stalest beyond `keep`. Yields wherever a checkpoint may end."""
+    def sweep(self, saving: bool) -> Iterator[None]:
+        """Drops idle sequences, and the stalest beyond the limit. Yields wherever a checkpoint may end."""
         seen, now = self.last_seen.totals, time.time()
-        excess = len(seen) - keep if keep else 0
+        excess = len(seen) - self.config.limits.sequences
         if excess <= 0 and now < self._next_sweep:
             return
         lifetime = self.config.limits.sequence_days * 86_400

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from bayestream.config import Config
 from bayestream.config.names import folded
@@ -13,10 +14,10 @@ from bayestream.engine import SLICE_BYTES, SLICE_RECORDS, Engine, Outcome
 from bayestream.errors import ConfigError
 from bayestream.formats.decoder import Decoder
 from bayestream.formats.encoder import ProducerRecord
-from bayestream.kernels.jit import Array
 from bayestream.models.kind import Mode, Role
-from bayestream.models.metrics import f1_of
+from bayestream.models.metrics import answer_mix, baseline, per_class, quality, warnings_for
 from bayestream.models.scorecard import Judged, Scorecard
+from bayestream.offline.alarms import roc_auc, threshold_for
 from bayestream.records.messages import Messages
 from bayestream.tables.labels import Labels
 
@@ -31,7 +32,7 @@ class Evaluation:
             raise ConfigError("files have no Kafka timestamps, so a half-life needs input.time here.")
         self.config, self.observer, self.on_progress = config, observer, on_progress
         self.engine = self._new_engine()
-        self.sums = Counter[str]()
+        self.sums, self.answers, self.missing = Counter[str](), Counter[str](), Counter[str]()
         self.reasons = Counter[str]()
         # Columns that hold across the engines of several folds.
         self.labels = Labels()
@@ -58,24 +59,35 @@ class Evaluation:
         return Judged(*map(np.concatenate, zip(nothing, *self._judged, strict=True)))
 
     def report(self) -> dict[str, Any]:
-        sums, judged, scored = self.sums, self.judged, self.sums["scored"]
-        report: dict[str, Any] = {key: int(sums[key]) for key in ("records", "rejected", "scored", "errors")}
-        report |= {key: int(sums[key]) for key in ("learned", "repeats") if sums[key]}
-        report["accuracy"] = 1 - sums["errors"] / scored if scored else None
-        report["log_loss"] = sums["loss"] / scored if scored else None
-        if (f1 := f1_of(sums)) is not None:
-            report["f1"] = f1
+        sums, judged = self.sums, self.judged
+        report: dict[str, Any] = {key: int(sums[key]) for key in ("records", "rejected")}
+        report |= {key: int(sums[key]) for key in ("learned", "repeats", "pruned") if sums[key]}
+        report |= quality(sums, len(self.engine.kind.labels))
         if len(judged.truths):
+            confusion = self._confusion(judged)
+            report |= baseline(confusion)
             if len(classes := np.unique(judged.truths)) == 2 == len(self.labels):
-                report["roc_auc"] = _roc_auc(judged, int(classes[1]))
+                report["roc_auc"] = roc_auc(judged, int(classes[1]))
             bins = calibration(judged)
             report["calibration_error"] = float(
                 sum(size * abs(said - right) for size, said, right in bins) / max(sum(size for size, _, _ in bins), 1)
             )
-            report["confusion"] = self._confusion(judged)
+            report |= {"per_class": per_class(confusion), "confusion": confusion}
+        if self.answers:
+            report |= answer_mix(self.answers)
+        if self.config.fields and sums["records"]:
+            report["missing_rates"] = {name: self.missing[name] / sums["records"] for name in self.config.fields}
+        if warnings := warnings_for(self.config, sums):
+            report["warnings"] = warnings
         if self.reasons:
             report["reject_reasons"] = dict(self.reasons.most_common(5))
         return report
+
+    def thresholds(self, false_alarms: float) -> dict[str, dict[str, Any]]:
+        judged = self.judged
+        if not len(np.unique(judged.truths)) == 2 == len(self.labels):
+            raise ConfigError("--false-alarms needs a model of two classes, and labelled records of both.")
+        return {name: threshold_for(judged, column, false_alarms) for name, column in self.labels.columns.items()}
 
     def _new_engine(self) -> Engine:
         return Engine(self.config, Role(watcher=self._watch))
@@ -83,25 +95,30 @@ class Evaluation:
     def _learn(self, messages: Iterable[tuple[int, ProducerRecord]]) -> None:
         self._is_scoring = False
         totals = self._run(messages, Mode(answer=False), None)
-        self.sums.update(learned=int(totals.get("records", 0)), rejected=int(totals.get("rejected", 0)))
+        self.sums.update(
+            learned=int(totals.get("records", 0)), **{key: int(totals.get(key, 0)) for key in ("rejected", "pruned")}
+        )
 
     def _score(self, messages: Iterable[tuple[int, ProducerRecord]], learn: bool) -> None:
         self._is_scoring = True
         totals = self._run(messages, Mode(learn=learn, answer=self.observer is not None), self.observer)
         self.sums.update(totals)
+        self.answers.update(self.engine.kind.scorecard.answers.totals)
+        self.missing.update(self.engine.kind.scorecard.missing.totals)
 
     def _run(
         self, messages: Iterable[tuple[int, ProducerRecord]], mode: Mode, observer: Observer | None
     ) -> dict[str, Any]:
-        metrics = self.engine.kind.scorecard.metrics
-        metrics.totals = {}
+        scorecard = self.engine.kind.scorecard
+        for tally in (scorecard.metrics, scorecard.answers, scorecard.missing):
+            tally.totals.clear()
         for batch in batches(messages):
             for outcome in self.engine.process(batch, mode):
                 self.reasons.update(reject.reason for reject in outcome.rejects.values() if len(self.reasons) < 1000)
                 if observer:
                     observer(outcome, batch)
             self.on_progress(len(batch.values))
-        return metrics.totals
+        return scorecard.metrics.totals
 
     def _watch(self, judged: Judged, scorecard: Scorecard) -> None:
         if not self._is_scoring:
@@ -167,12 +184,10 @@ def calibration(judged: Judged) -> list[tuple[int, float, float]]:
     return [(len(own), float(judged.confidence[own].mean()), float(is_right[own].mean())) for own in bins if len(own)]
 
 
-def _roc_auc(judged: Judged, positive: int) -> float:
-    """The chance that a positive record outscores a negative one, with ties as a half."""
-    is_positive: Array = judged.truths == positive
-    with np.errstate(divide="ignore"):
-        log_odds = -judged.losses - np.log(-np.expm1(-judged.losses) + 0.0)
-    scores = np.where(is_positive, log_odds, -log_odds).round(12)
-    negatives, positives = np.sort(scores[~is_positive]), scores[is_positive]
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-    return float(beaten.sum() / 2 / len(positives) / len(negatives))
+def without_field(config: Config, name: str) -> Config:
+    """The fields that were given it no longer are."""
+    others = ((other, field) for other, field in config.fields.items() if other != name)
+    return replace(
+        config,
+        fields={other: replace(field, given=[own for own in field.given if own != name]) for other, field in others},
+    )

@@ -34,8 +34,9 @@ class Records:
         self.learn_only = np.zeros(size, bool)
         # For each record that `send` read from a file: that file's digest and the row's number. Else zeros.
         self.origins = np.zeros((size, 2), np.int64)
-        # Rows that were learned when their file was sent before. They are answered, and teach nothing.
-        self.is_resent = np.zeros(size, bool)
+        # Rows that were learned when their file was sent before, and those of them that are now to teach nothing.
+        self.has_receipt = self.is_resent = np.zeros(size, bool)
+        self.folds_labels = True
         self.partition = 0
         self.offsets: Sequence[int] = range(size)
         # Kafka's, in seconds, where the model needs them.
@@ -100,7 +101,7 @@ class Records:
         column, allowed = self.config.input.label, self.config.input.labels
         classes = {"", *map(str, allowed or known)}
         labels = self._read_names(column)
-        if classes.issuperset(labels):
+        if classes.issuperset(labels) or not self.folds_labels:
             return labels
         by_folded = {folded(name): name for name in sorted(classes)}
         for index, label in enumerate(labels):

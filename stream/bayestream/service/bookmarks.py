@@ -3,7 +3,7 @@
 Each transaction writes its offsets to a compacted topic as well. It is read only for a partition that has none.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 import msgspec
@@ -35,22 +35,19 @@ def bookmarks_topic(broker: Broker, config: Config) -> Topic | None:
 
 
 def read_bookmarks(
-    broker: Broker, config: Config, topics: Topics, wanted: Iterable[Partition]
+    broker: Broker, config: Config, topics: Topics, wanted: Iterable[Partition], keep_alive: Callable[[], None]
 ) -> dict[Partition, Committed]:
     """Reads back from the end, in ever larger windows, until it has the latest of each."""
     missing = {bookmark_key(config, topics[at.stream], at.number): at for at in wanted}
     topic, found = bookmarks_topic(broker, config) if missing else None, dict[Partition, Committed]()
     if topic is None:
         return found
-    (first, end), window = broker.span(topic), FIRST_WINDOW
+    written = broker.span(topic, committed_only=False).end
+    (first, end), window = broker.await_span(topic, written, keep_alive), FIRST_WINDOW
     with closing(LogReader(broker.servers, config.group)) as reader, client_failures():
         while missing and end > first:
-            start = offset = max(end - window, first)
-            latest: dict[bytes | None, bytes | None] = {}
-            while offset < end:
-                fetched, offset = reader.fetch_from((topic.name, 0), offset)
-                latest |= {message.key(): message.value() for message in fetched}
-                offset = offset if fetched else end
+            start = max(end - window, first)
+            latest = {message.key(): message.value() for message in reader.messages((topic.name, 0), start, end)}
             for key in missing.keys() & latest.keys():
                 partition, value = missing.pop(key or b""), latest[key]
                 if value:

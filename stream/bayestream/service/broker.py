@@ -3,7 +3,7 @@
 import logging
 import ssl
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from bayestream.records.messages import LastRead, Partition, Stream
 log = logging.getLogger(__name__)
 
 CONNECT_MS = 4000
+HIDDEN_SECONDS = 30
 SIGN_IN_FAILURES = (
     errors.SaslAuthenticationFailedError,
     errors.UnsupportedSaslMechanismError,
@@ -260,6 +261,16 @@ class Broker:
     def span(self, topic: Topic, committed_only: bool = True) -> Span:
         """Of its first partition."""
         return self.spans({"events": topic}, committed_only)[Partition("events", 0)]
+
+    def await_span(self, topic: Topic, needed: int, keep_alive: Callable[[], None]) -> Span:
+        """Its span, once no open transaction hides what was committed before the offset `needed`."""
+        deadline = time.monotonic() + HIDDEN_SECONDS
+        while (span := self.span(topic)).end < needed and span.end < self.span(topic, committed_only=False).end:
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"an open transaction hides the end of {topic.name}")
+            keep_alive()
+            time.sleep(0.1)
+        return span
 
     def spans(self, topics: Topics, committed_only: bool = True) -> dict[Partition, Span]:
         places = _places(topics)

@@ -1,7 +1,7 @@
 """A model on its two servers: its topics, its place in Redis, and whether the two still agree."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -79,12 +79,15 @@ class Deployment:
         return self.with_bookmarks(topics, partitions_of(topics), self.broker.committed(self.config.group, topics))
 
     def with_bookmarks(
-        self, topics: Topics, partitions: list[Partition], committed: dict[Partition, Committed]
+        self,
+        topics: Topics,
+        partitions: list[Partition],
+        committed: dict[Partition, Committed],
+        keep_alive: Callable[[], None] = lambda: None,
     ) -> dict[Partition, Committed]:
         """The group's offsets, and for the partitions that have none, what they were."""
-        return committed | read_bookmarks(
-            self.broker, self.config, topics, (at for at in partitions if at not in committed)
-        )
+        missing = (at for at in partitions if at not in committed)
+        return committed | read_bookmarks(self.broker, self.config, topics, missing, keep_alive)
 
     def check_partition(
         self, head: Head, partition: Partition, span: Span, stored: int, committed: Committed | None

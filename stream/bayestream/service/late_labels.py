@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from bayestream import limits
-from bayestream.config import column_names
+from bayestream.config import Config, column_names
 from bayestream.config.names import name_of
 from bayestream.engine import Engine, Reject, Source, encode, slices
 from bayestream.errors import RecordError, describe
@@ -132,7 +132,7 @@ class LabelLearner:
                     if offset in refused:
                         raise RecordError(refused[offset])
                     due = min(timestamp, time.time()) + self.config.labels.wait_seconds
-                    self.waiting.add(LateLabel(part.partition, offset, *self._read(value)), due)
+                    self.waiting.add(LateLabel(part.partition, offset, *read_label(self.config, value)), due)
                 except RecordError as error:
                     rejects.append(
                         self.engine.reject(str(error), self.config.labels_topic, Source(part.partition, offset), value)
@@ -160,23 +160,6 @@ class LabelLearner:
             yield from self._learn_ready()
         elif self.classifier.role.leads and self.ledger.twins:
             yield from self._untwin()
-
-    def _read(self, value: bytes | None) -> tuple[str, str]:
-        if len(value or b"") > limits.LABEL_BYTES:
-            raise RecordError(f"too large: a label may have {limits.LABEL_BYTES} bytes")
-        message = decode_object(value)
-        if "label" not in message:
-            raise RecordError('a label is {"id": ..., "label": ...}, with null to take it back')
-        parts: Any = message.get("id")
-        is_several = isinstance(parts, list) and len(parts) == len(column_names(self.config.input.id))
-        (id_,) = join_ids([[name_of(part)] for part in (parts if is_several else [parts])])
-        if not id_:
-            raise RecordError("the label has no id")
-        check = Records(self.config, 1, {self.config.input.label: [message["label"]]})
-        (label,) = check.labels()
-        if check.problems:
-            raise RecordError(check.problems[0])
-        return id_, label
 
     def _own(self) -> list[LateLabel]:
         return [label for label in self.waiting.due if label.partition in self.partitions]
@@ -259,3 +242,22 @@ class LabelLearner:
     def _reject(self, label: LateLabel, reason: str) -> Reject:
         value = encode({"id": label.id, "label": label.label or None})
         return self.engine.reject(reason, self.config.labels_topic, Source(label.partition, label.offset), value)
+
+
+def read_label(config: Config, value: bytes | None) -> tuple[str, str]:
+    """The id and the label in a message of the labels topic."""
+    if len(value or b"") > limits.LABEL_BYTES:
+        raise RecordError(f"too large: a label may have {limits.LABEL_BYTES} bytes")
+    message = decode_object(value)
+    if "label" not in message:
+        raise RecordError('a label is {"id": ..., "label": ...}, with null to take it back')
+    parts: Any = message.get("id")
+    is_several = isinstance(parts, list) and len(parts) == len(column_names(config.input.id))
+    (id_,) = join_ids([[name_of(part)] for part in (parts if is_several else [parts])])
+    if not id_:
+        raise RecordError("the label has no id")
+    check = Records(config, 1, {config.input.label: [message["label"]]})
+    (label,) = check.labels()
+    if check.problems:
+        raise RecordError(check.problems[0])
+    return id_, label

@@ -2,6 +2,7 @@
 
 import time
 from bisect import bisect_left
+from collections.abc import Iterator
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -42,13 +43,21 @@ class LogReader:
             is_near = first <= offset < self._next_offset + SEEK_BYTES / self._record_bytes
             if self._place != place or not is_near:
                 self._seek(place, offset)
-                is_near = False
-            # Only an end met straight after a seek is sure to be today's.
-            if self._next_offset <= offset and not self._fetch(place, deadline) and not is_near:
+            # Only an end met straight after a seek to this offset is sure to be today's.
+            is_sought = not self._fetched and self._next_offset == offset
+            if self._next_offset <= offset and not self._fetch(place, deadline) and is_sought:
                 return [], offset
             if self._next_offset > offset:
                 start = bisect_left(self._fetched, offset, key=Message.offset)  # type: ignore[arg-type]
                 return self._fetched[start:], self._next_offset
+
+    def messages(self, place: Place, offset: int, end: int) -> Iterator[Message]:
+        """Those from `offset` up to `end`, and perhaps a few more."""
+        while offset < end:
+            fetched, offset = self.fetch_from(place, offset)
+            if not fetched:
+                return
+            yield from fetched
 
     def close(self) -> None:
         while self._consumers:
@@ -72,13 +81,16 @@ class LogReader:
 
     def _fetch(self, place: Place, deadline: float) -> bool:
         fetched = [self._first(place, deadline), *self._consumers[self._fetch_ms].consume(2000, 0)]
-        for error in filter(None, map(Message.error, fetched)):
+        errors = list(filter(None, map(Message.error, fetched)))
+        for error in errors:
             if error.code() != KafkaError._PARTITION_EOF:
                 raise failure(error)
+        # Asked for an offset beyond the end, the consumer goes back to the oldest.
+        is_beyond = (fetched[0].offset() or 0) < self._next_offset
+        if errors or is_beyond:
             # Fetching at the end of a partition would keep the broker busy for nothing.
             self._consumers[self._fetch_ms].unassign()
-            self._place, fetched = None, [message for message in fetched if message.error() is None]
-            break
+            self._place, fetched = None, [] if is_beyond else [own for own in fetched if own.error() is None]
         if fetched:
             self._fetched = fetched
             self._next_offset = (fetched[-1].offset() or 0) + 1

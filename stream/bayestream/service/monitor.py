@@ -1,6 +1,5 @@
 """Reads a model's state from Redis and Kafka, for `state`, the dashboard and Prometheus."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import msgspec
 from bayestream.config import Config
 from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError
-from bayestream.models.metrics import f1_of
+from bayestream.models.metrics import answer_mix, baseline, per_class, quality, warnings_for, wilson_interval
 from bayestream.service.broker import Broker
 from bayestream.service.continuity import surviving
 from bayestream.store.connection import Connection
@@ -22,9 +21,9 @@ LIVE_SECONDS = 10
 KAFKA_PATIENCE_MS = 1000
 SHOWN_SEQUENCES = 10
 SEQUENCES_SCANNED = 2000
-# Of the standard normal distribution, for a 95 % interval.
-Z = 1.959964
-COUNTERS = ("records", "rejected", "scored", "errors", "repeats", "late_labels", "drift_alarms")
+# Points that 0.2.0 wrote lack the last.
+HISTORY_SUMS = ("records", "rejected", "scored", "errors", "loss", "unanswered")
+COUNTERS = ("records", "rejected", "repeats", "pruned", "late_labels", "drift_alarms")
 
 
 class Monitor:
@@ -47,13 +46,15 @@ class Monitor:
         store = ModelStore(self.connection, name)
         head = store.existing_head()
         config = head.meta.stored_config()
-        *numbers, workers = store.read_hashes("classes", "metrics", "recent", "weights", "outcomes", "workers")
-        classes, metrics, recent, weights, outcomes = map(_numbers, numbers)
+        *numbers, workers = store.read_hashes(
+            "classes", "metrics", "recent", "weights", "outcomes", "answers", "workers"
+        )
+        classes, metrics, recent, weights, outcomes, answers = map(_numbers, numbers)
         counts = {key: int(metrics.get(key, 0)) for key in COUNTERS}
         with self.connection.client() as client:
             now = int(client.time()[0])
             waiting, sequences = (client.hlen(key) for key in store.keys("waiting:labels", "sequences"))
-        sizes = self._sizes(store, config, classes)
+        sizes, confusion = self._sizes(store, config, classes), self._confusion(store, [*classes])
         state = {
             "name": name,
             "kind": head.meta.kind,
@@ -64,11 +65,14 @@ class Monitor:
             "shares": credible_shares(classes),
             "metrics": {
                 **counts,
-                **{key: metrics.get(key) for key in ("accuracy", "log_loss")},
+                **quality(metrics, len(classes)),
+                **baseline(confusion),
                 **{f"recent_{key}": recent.get(key) for key in ("accuracy", "log_loss")},
-                **({"f1": f1} if (f1 := f1_of(metrics)) is not None else {}),
                 "last_drift_at": recent.get("drift_at"),
             },
+            "per_class": per_class(confusion),
+            **answer_mix(answers),
+            "warnings": warnings_for(config, metrics),
             "fields": {
                 field: {
                     "likelihood": settings.likelihood,
@@ -129,17 +133,17 @@ class Monitor:
             if own
         }
 
-    def quality(self, name: str, classes: Sequence[str]) -> dict[str, Any]:
+    def charts(self, name: str, classes: Sequence[str]) -> dict[str, Any]:
         """The confusion among these classes, calibration, and the running sums as they grew."""
         store = ModelStore(self.connection, name)
-        sums, *rows = map(_numbers, store.read_hashes("calibration", *(f"confusion:{label}" for label in classes)))
+        (sums,) = map(_numbers, store.read_hashes("calibration"))
         bins = sorted(
             key.partition(":")[2] for key, records in sums.items() if key.startswith("records") and records > 0
         )
         with self.connection.client() as client:
             history = client.xrange(store.prefix + "history")
         return {
-            "confusion": dict(zip(classes, rows, strict=True)),
+            "confusion": self._confusion(store, classes),
             "calibration": [
                 {"records": sums[f"records:{at}"]}
                 | {key: sums.get(f"{key}:{at}", 0) / sums[f"records:{at}"] for key in ("confidence", "right")}
@@ -148,13 +152,7 @@ class Monitor:
             "history": [
                 {
                     "time": int(id_.partition(b"-")[0]) / 1000,
-                    **dict(
-                        zip(
-                            ("records", "rejected", "scored", "errors", "loss"),
-                            msgspec.json.decode(entry[b"sums"]),
-                            strict=True,
-                        )
-                    ),
+                    **dict(zip(HISTORY_SUMS, [*msgspec.json.decode(entry[b"sums"]), 0], strict=False)),
                 }
                 for id_, entry in history
             ],
@@ -171,6 +169,14 @@ class Monitor:
                 if value is not None:
                     found.setdefault((field, form), {})[label] = stored_values(table, [form], [value]).values[0]
         return [{"field": field, "token": form, "counts": counts} for (field, form), counts in found.items()]
+
+    def _confusion(self, store: ModelStore, classes: Sequence[str]) -> dict[str, dict[str, float]]:
+        with self.connection.client() as client:
+            pipeline = client.pipeline(transaction=False)
+            for label in classes:
+                pipeline.hgetall(f"{store.prefix}confusion:{label}")
+            rows = zip(classes, pipeline.execute(), strict=True)
+        return {label: {said.decode(): float(count) for said, count in row.items()} for label, row in rows}
 
     def _sizes(self, store: ModelStore, config: Config, classes: dict[str, float]) -> Counter[str]:
         tables, sizes = _count_tables(config, classes), Counter[str]()
@@ -193,12 +199,11 @@ class Monitor:
 
 
 def credible_shares(classes: dict[str, float]) -> dict[str, dict[str, float]]:
-    """Each class's share with its 95 % interval, by Wilson's formula, which is close to the Jeffreys interval."""
+    """Each class's share with its 95 % interval."""
     total, shares = sum(classes.values()), {}
     for label, count in Counter(classes).most_common():
-        middle = (count + Z * Z / 2) / (total + Z * Z)
-        half = Z * math.sqrt(count * (total - count) / total + Z * Z / 4) / (total + Z * Z)
-        shares[label] = {"share": count / total, "low": max(middle - half, 0.0), "high": min(middle + half, 1.0)}
+        low, high = wilson_interval(count, total)
+        shares[label] = {"share": count / total, "low": low, "high": high}
     return shares
 
 

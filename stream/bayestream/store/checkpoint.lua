@@ -3,7 +3,7 @@
 --include checks.lua
 --include changes.lua
 
-local meta, claims, marks, feed, tables, workers, history, metrics, last_read = unpack(KEYS, 1, 9)
+local meta, claims, marks, feed, tables, workers, history, metrics, last_read, classes = unpack(KEYS, 1, 10)
 local prefix, epoch, token, next_token, half_life, page_bytes, worker, status, packed_moves, packed_changes = unpack(ARGV)
 local FEED_BYTES, FEED_ENTRY_BYTES, HISTORY_POINTS, HISTORY_SECONDS, GONE_SECONDS = 32e6, 8e3, 900, 2, 300
 
@@ -17,7 +17,7 @@ for _, move in ipairs(moves) do
   end
 end
 require_commands('HDEL HMGET HSET XADD')
-require_type('hash', claims, marks, tables, workers, metrics, last_read)
+require_type('hash', claims, marks, tables, workers, metrics, last_read, classes)
 require_type('stream', feed, history)
 
 local now = tonumber(redis.call('TIME')[1])
@@ -51,17 +51,19 @@ if next_token ~= token then
   end
   redis.call('HSET', meta, 'feed_end', id, 'feed_stamp', next_token, 'saved_at', now)
 
-  local sums = redis.call('HMGET', metrics, 'records', 'rejected', 'scored', 'errors', 'loss')
+  local sums = redis.call('HMGET', metrics, 'records', 'rejected', 'scored', 'errors', 'loss', 'unanswered', 'blank')
   for i = 1, #sums do
     local sum = tonumber(sums[i]) or 0
     sums[i] = math.abs(sum) < math.huge and sum or 0
   end
   redis.call('HSET', metrics, 'records', sums[1], 'rejected', sums[2])
   redis.call('HSET', tables, 'metrics', 'hash')
-  if sums[3] > 0 then
-    redis.call('HSET', metrics, 'accuracy', 1 - sums[4] / sums[3], 'log_loss', sums[5] / sums[3])
-  else
-    redis.call('HDEL', metrics, 'accuracy', 'log_loss')
+  -- As `quality` in models/metrics.py.
+  local scored, answered = sums[3], sums[3] - sums[6]
+  sums[4], sums[5] = sums[4] - sums[6], sums[5] + sums[7] * math.log(math.max(redis.call('HLEN', classes), 2) / 2)
+  local ratios = {accuracy = {answered - sums[4], answered}, log_loss = {sums[5], scored}, coverage = {answered, scored}}
+  for name, ratio in pairs(ratios) do
+    if ratio[2] > 0 then redis.call('HSET', metrics, name, ratio[1] / ratio[2]) else redis.call('HDEL', metrics, name) end
   end
   if now - (tonumber(head[4]) or 0) >= HISTORY_SECONDS then
     redis.call('XADD', history, 'MAXLEN', HISTORY_POINTS, '*', 'sums', '[' .. table.concat(sums, ',') .. ']')

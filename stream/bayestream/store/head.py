@@ -40,7 +40,8 @@ class Meta(msgspec.Struct, kw_only=True):
 
     def differences(self, config: Config) -> list[str]:
         """The settings in which `config` gives the counts another meaning."""
-        stored, now = (msgspec.json.decode(self.meaning), msgspec.json.decode(describe_config(config)["meaning"]))
+        # From the stored config, since the stored `meaning` has only the settings that its release knew to matter.
+        stored, now = (msgspec.json.decode(describe_config(own)["meaning"]) for own in (self.stored_config(), config))
         return sorted(key for key in stored | now if stored.get(key) != now.get(key))
 
 

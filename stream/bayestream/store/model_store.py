@@ -168,7 +168,7 @@ class ModelStore:
         moves = pack(
             [[*_place(move.partition), *map(str, move[1:4]), _text_of(move.last_read)] for move in checkpoint.moves]
         )
-        fixed = "meta", "claims", "marks", "feed", "tables", "workers", "history", "metrics", "last-read"
+        fixed = "meta", "claims", "marks", "feed", "tables", "workers", "history", "metrics", "last-read", "classes"
         # Naming every key lets a cluster refuse the whole call while the slot is being moved.
         keys = self.keys(*fixed, *OFFSET_HASHES.values(), *checkpoint.tables)
         length, stamp, before = self.connection.run(

@@ -30,9 +30,9 @@ class Labels:
             self.codes = np.insert(self.codes, -1, code_of(name))
         return self.columns[name]
 
-    def with_codes(self, codes: Array) -> Array:
-        """The columns, or -1 for a code that is zero or of no class."""
-        columns = dict(zip(self.codes.tolist(), range(len(self.names)), strict=False))
+    def with_codes(self, codes: Array, mask: int = 0xFFFFFFFF) -> Array:
+        """The columns, or -1 for a code that is zero or of no class. Only the bits of `mask` are compared."""
+        columns = dict(zip((self.codes & mask).tolist(), range(len(self.names)), strict=False))
         return np.array([columns.get(code, -1) for code in codes.tolist()], np.int64)
 
 

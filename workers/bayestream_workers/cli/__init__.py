@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bayestream.errors import BayestreamError
-from bayestream_workers.cli import data, inspect, local, offline, service
+from bayestream_workers.cli import comparing, data, inspect, local, offline, service
 from bayestream_workers.terminal import say, start_logging
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ EXAMPLES: dict[Callable[..., None], str] = {
     inspect.state: "bayestream state crime --watch",
     inspect.explain: "bayestream explain spam suspicious.eml",
     offline.evaluate: "bayestream evaluate iris iris.csv --folds 10",
+    comparing.compare: "bayestream compare crime crime2.toml --on reports.csv",
     service.export: "bayestream export spam spam.bayes",
     service.import_: "bayestream import spam spam.bayes --start latest",
     service.reset: "bayestream reset crime --relearn",
@@ -36,7 +37,8 @@ EXAMPLES: dict[Callable[..., None], str] = {
     service.health: "bayestream health spam crime",
 }
 for command, example in EXAMPLES.items():
-    app.command(command.__name__.rstrip("_"), epilog=f"Example: {example}")(command)
+    settings = {"ignore_unknown_options": command is comparing.compare}
+    app.command(command.__name__.rstrip("_"), epilog=f"Example: {example}", context_settings=settings)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """Commands that need no servers."""
 
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
@@ -15,6 +16,7 @@ from bayestream_workers.terminal import progress, say
 
 if TYPE_CHECKING:
     from bayestream.engine import Outcome
+    from bayestream.formats.encoder import ProducerRecord
     from bayestream.records.messages import Messages
 
 ERRORS_KEPT = 10_000
@@ -60,7 +62,11 @@ class PredictionKeeper:
         if self.errors is None:
             return
         for index, said in zip(outcome.predicted, map(msgspec.json.decode, outcome.predictions), strict=True):
-            if len(self.errors) < ERRORS_KEPT and said["label"] not in (None, said["prediction"]):
+            if (
+                len(self.errors) < ERRORS_KEPT
+                and said["prediction"] is not None
+                and said["label"] not in (None, said["prediction"])
+            ):
                 start = " ".join((messages.values[index] or b"")[:100].decode(errors="replace").split())
                 self.errors.append(said | {"start": start})
 
@@ -81,6 +87,12 @@ def evaluate(
     predictions: Annotated[Path | None, typer.Option(help="Write what the service would publish.")] = None,
     show_errors: Annotated[bool, typer.Option("--show-errors", help="List the misfiled records.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Draw to this PNG file.")] = None,
+    false_alarms: Annotated[
+        float | None, typer.Option(help="Find the thresholds that keep false alarms under this rate.")
+    ] = None,
+    field_worth: Annotated[
+        bool, typer.Option("--field-worth", help="Measure again without each field in turn.")
+    ] = False,
     as_json: options.JsonOption = False,
     label: options.LabelOption = None,
     label_from_folder: options.LabelFromFolderOption = False,
@@ -93,13 +105,15 @@ def evaluate(
     from bayestream.files.configs import load_config
     from bayestream.files.reader import FileReader
     from bayestream.files.sources import Options, require_paths
-    from bayestream.offline.evaluation import Evaluation, random_holdout, stratified_folds
+    from bayestream.offline.evaluation import Evaluation, random_holdout, stratified_folds, without_field
     from bayestream_workers.cli.views import report_lines
 
     if sum(choice is not None for choice in (test, folds, holdout)) > 1:
         raise ConfigError("choose one of --test, --folds and --holdout.")
     if holdout is not None and not 0 < holdout < 1:
         raise ConfigError("--holdout is a fraction between 0 and 1.")
+    if false_alarms is not None and not 0 < false_alarms < 1:
+        raise ConfigError("--false-alarms is a fraction between 0 and 1.")
     config, skips, inputs = load_config(model), Skips(), [*paths, *(test or ())]
     require_paths(inputs)
     for output in filter(None, (predictions, plot)):
@@ -108,20 +122,12 @@ def evaluate(
     reader = FileReader(
         config, Options(label, label_from_folder, False, format_, encoding, decimal, split_columns(columns)), skips
     )
-    with ExitStack() as stack:
-        observer = PredictionKeeper(
-            stack.enter_context(_open_output(predictions)) if predictions else None, show_errors
-        )
-        advance = stack.enter_context(progress(f"Evaluating {config.name}"))
-        evaluation = Evaluation(config, observer if predictions or show_errors else None, advance)
-        messages = reader.read(paths)
-        if plot:
-            from bayestream_workers.cli.plots import Plotter
 
-            plotter = Plotter(config)
-            messages = plotter.sample(messages)
+    def measure(
+        evaluation: Evaluation, messages: Iterable["ProducerRecord"], tested: Iterable["ProducerRecord"]
+    ) -> None:
         if test:
-            evaluation.hold_out(messages, reader.read(test))
+            evaluation.hold_out(messages, tested)
         elif folds:
             everything = list(messages)
             evaluation.split(everything, stratified_folds(config, everything, folds, seed), range(folds))
@@ -131,8 +137,33 @@ def evaluate(
         else:
             evaluation.predict_then_learn(messages)
 
-    report = evaluation.report()
+    if field_worth and len(config.fields) < 2:
+        raise ConfigError("--field-worth needs a classifier with two fields or more.")
+    with ExitStack() as stack:
+        observer = PredictionKeeper(
+            stack.enter_context(_open_output(predictions)) if predictions else None, show_errors
+        )
+        advance = stack.enter_context(progress(f"Evaluating {config.name}"))
+        evaluation = Evaluation(config, observer if predictions or show_errors else None, advance)
+        messages: Iterable[ProducerRecord] = reader.read(paths)
+        tested: Iterable[ProducerRecord] = reader.read(test or ())
+        if plot:
+            from bayestream_workers.cli.plots import Plotter
+
+            plotter = Plotter(config)
+            messages = plotter.sample(messages)
+        if field_worth:
+            messages, tested = list(messages), list(tested)
+        measure(evaluation, messages, tested)
+        report = evaluation.report()
+        for name in config.fields if field_worth and report["scored"] else ():
+            measure(lacking := Evaluation(without_field(config, name), None, advance), messages, tested)
+            without = lacking.report()["log_loss"]
+            report.setdefault("field_worth", {})[name] = None if without is None else without - report["log_loss"]
+
     report["rejected"] += skips.count
+    if false_alarms is not None:
+        report["thresholds"] = evaluation.thresholds(false_alarms)
     if show_errors:
         report["misfiled"] = observer.errors
     if as_json:

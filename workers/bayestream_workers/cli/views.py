@@ -84,11 +84,19 @@ def state_lines(state: Mapping[str, Any]) -> Iterator[str]:
             f"log loss {figure(metrics['log_loss'])} (recent {figure(metrics['recent_log_loss'])})"
             + (f", F1 {figure(metrics['f1'])}" if "f1" in metrics else "")
         )
+        yield f"{metrics['coverage']:.1%} of the labelled records were answered" + (
+            f"; always giving the prior has accuracy {figure(metrics['baseline_accuracy'])} "
+            f"and log loss {figure(metrics['baseline_log_loss'])}"
+            if state["per_class"]
+            else ""
+        )
     if state["kind"] == "classifier":
         yield (
             f"{metrics['repeats']:,} repeats, {metrics['late_labels']:,} late labels "
-            f"({state['waiting_labels']:,} waiting), {metrics['drift_alarms']:,} drift alarms"
+            f"({state['waiting_labels']:,} waiting), {metrics['drift_alarms']:,} drift alarms, "
+            f"{metrics['pruned']:,} cells pruned, {figure(state['unsure_rate'], '.1%')} unsure"
         )
+    yield from (f"warning: {printable(warning)}" for warning in state["warnings"])
     if shares := list(state["shares"].items()):
         largest = shares[0][1]["share"]
         rows = [
@@ -103,6 +111,7 @@ def state_lines(state: Mapping[str, Any]) -> Iterator[str]:
         ]
         yield from table(["class", "count", "share", "95 % interval", ""], rows, (1, 2, 3))
         yield from [f"and {len(shares) - CLASSES_SHOWN} more"] if len(shares) > CLASSES_SHOWN else []
+    yield from _class_lines(state)
     if state["fields"]:
         rows = [
             [
@@ -155,21 +164,78 @@ def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
     for key, value in report.items():
         if not isinstance(value, dict | list):
             yield f"{key.replace('_', ' '):18} {format(value, ',') if isinstance(value, int) else figure(value, '.6f')}"
+    yield from (f"warning: {printable(warning)}" for warning in report.get("warnings", ()))
+    yield from _class_lines(report)
+    yield from _field_lines(report)
+    yield from _threshold_lines(report.get("thresholds", {}))
     confusion = report.get("confusion", {})
     wrong = [
         (count, truth, said)
         for truth, row in confusion.items()
         for said, count in row.items()
-        if said != truth or not said
+        if said not in (truth, "")
     ]
     if wrong:
-        rows = [
-            [truth or "(new class)", said or "(no prediction)", f"{count:,}"]
-            for count, truth, said in sorted(wrong, reverse=True)[:10]
-        ]
+        rows = [[truth or "(new class)", said, f"{count:,}"] for count, truth, said in sorted(wrong, reverse=True)[:10]]
         yield from table(["true label", "misfiled as", "records"], rows, (2,))
     for reason, count in report.get("reject_reasons", {}).items():
         yield f"rejected {count:,}: {shorten(reason, 200)}"
     for number, message in enumerate(report.get("misfiled", ())):
         yield from [""] if not number else []
         yield f"{prediction_line(message)}  | {shorten(message['start'], 60)}"
+
+
+def _class_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    rows = [
+        [
+            label,
+            *(figure(own[key]) for key in ("precision", "recall", "f1")),
+            f"{own['support']:,}",
+            figure(report.get("predicted_shares", {}).get(label, 0), ".1%"),
+        ]
+        for label, own in list(report.get("per_class", {}).items())[:CLASSES_SHOWN]
+    ]
+    yield from table(["class", "precision", "recall", "F1", "scored", "predicted"], rows, range(1, 6)) if rows else ()
+
+
+def _field_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    rates, worth = report.get("missing_rates", {}), report.get("field_worth")
+    if worth or any(rates.values()):
+        rows = [
+            [name, f"{rate:.1%}", *([figure(worth[name], "+.4f")] if worth else [])] for name, rate in rates.items()
+        ]
+        yield from table(["field", "missing", "log loss without it"][: len(rows[0])], rows, (1, 2))
+
+
+def _threshold_lines(thresholds: Mapping[str, Any]) -> Iterator[str]:
+    """Thresholds are given in full, since rounding one could let a false alarm through."""
+    rows = [
+        [
+            label,
+            str(own["threshold"] or "none will do"),
+            f"{own['caught']:.2%}",
+            "{:.3%} ({:.3%} to {:.3%})".format(own["false_alarms"], *own["false_alarms_interval"]),
+            str(own["safe_threshold"] or "too few records"),
+            figure(own["safe_caught"], ".2%"),
+        ]
+        for label, own in thresholds.items()
+    ]
+    yield from (
+        table(["class", "threshold", "caught", "false alarms (95 %)", "safe threshold", "caught"], rows) if rows else ()
+    )
+
+
+def comparison_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    (first, _), *others = models = list(report["models"].items())
+    yield f"on the same {report['records']:,} labelled records"
+    rows = [[name, *(figure(own[key]) for key in ("accuracy", "coverage", "log_loss"))] for name, own in models]
+    yield from table(["model", "accuracy", "coverage", "log loss"], rows, (1, 2, 3))
+    yield ""
+    for name, own in others:
+        for key, what, gain in (("log_loss_difference", "log loss", -1), ("right_difference", "share right", 1)):
+            change = own[key]
+            verdict = (
+                "within noise" if not change["is_significant"] else "better" if gain * change["mean"] > 0 else "worse"
+            )
+            interval = f"{figure(change['low'], '+.4f')} to {figure(change['high'], '+.4f')}"
+            yield printable(f"{name} against {first}: {what} {change['mean']:+.4f} (95 %: {interval}), {verdict}")

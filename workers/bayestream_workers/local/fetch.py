@@ -15,7 +15,8 @@ from bayestream.errors import BayestreamError
 from bayestream_workers.local.conda import MARKER
 from bayestream_workers.terminal import progress
 
-KAFKA_VERSION = "4.4.0"
+# 4.3.0 to 4.4.0 can lose the end of a transaction in a restart (KAFKA-20734).
+KAFKA_VERSION = "4.2.2"
 POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>bayestream</groupId><artifactId>broker</artifactId><version>1</version>

@@ -147,7 +147,7 @@ class Kafka(Server):
         }
         settings = self.folder / "server.properties"
         settings.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-        java = [str(fetch.java()), "-Xmx1g", "-cp", self.classpath or fetch.kafka_classpath()]
+        java = [str(fetch.java()), "-Xmx1g", "-cp", self.classpath or fetch.kafka_classpath(self.version())]
         if not (self.folder / "data/meta.properties").exists():
             cluster_id = urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
             tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", settings.name]
@@ -155,6 +155,13 @@ class Kafka(Server):
             if done.returncode:
                 raise BayestreamError(f"could not prepare {self.folder} for Kafka: {done.stderr[-500:]}")
         return [*java, "kafka.Kafka", settings.name]
+
+    def version(self) -> str:
+        """The one that made the folder, since no Kafka opens a newer one's. bayestream 0.2.0 left no note of it."""
+        note = self.folder / "version"
+        if not note.exists():
+            note.write_text("4.4.0" if (self.folder / "data").exists() else fetch.KAFKA_VERSION)
+        return note.read_text().strip()
 
 
 class LocalServers:

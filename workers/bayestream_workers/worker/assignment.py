@@ -1,5 +1,6 @@
 """A worker's state for one assignment of partitions. On any doubt it is dropped whole and built again."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -9,7 +10,8 @@ from bayestream import limits
 from bayestream.engine import SLICE_RECORDS, Engine, Outcome, Reject, encode
 from bayestream.errors import BayestreamError, StaleError
 from bayestream.models.kind import Mode, Role
-from bayestream.records.messages import Messages
+from bayestream.models.metrics import warnings_for
+from bayestream.records.messages import Messages, Partition
 from bayestream.service.deployment import Deployment
 from bayestream.service.late_labels import LabelLearner
 from bayestream.store.model_store import Checkpoint, Move
@@ -23,6 +25,9 @@ from bayestream_workers.worker.reader import PartitionBatch, Reader, leader_epoc
 from bayestream_workers.worker.rereader import Rereader
 from bayestream_workers.worker.saver import Saver
 
+log = logging.getLogger(__name__)
+
+WARNING_SECONDS = 3600
 POLL_SECONDS = 0.1
 ROUND_SECONDS = 0.2
 SAVE_SECONDS = 0.2
@@ -68,10 +73,10 @@ class Assignment:
         self.progress = Progress(deployment, membership.topics)
         self._sealed: list[Checkpoint] = []
         self._batch_size = 1000
-        self._round_seconds = self._next_save = self._next_status = 0.0
+        self._round_seconds = self._next_save = self._next_status = self._next_warning = 0.0
         self._committed_at = time.monotonic()
-        for move in claim.rewinds:
-            self._rewind(move)
+        if claim.rewinds:
+            self._rewind({move.partition: move for move in claim.rewinds})
         if self.late_labels:
             for number, cursor in self.label_cursors.items():
                 self._publish_label_rejects(self.late_labels.drop_refused(number, cursor.refused))
@@ -112,6 +117,7 @@ class Assignment:
         self._next_save = 0.0
         self._save()
         self._merge(wait=True)
+        self._warn(time.monotonic())
 
     def is_idle(self) -> bool:
         """Whether all of the model's input, in every worker's partitions, is published and checkpointed."""
@@ -207,12 +213,14 @@ class Assignment:
             self._commit()
             self.membership.require(self.proof)
 
-    def _rewind(self, move: Move) -> None:
+    def _rewind(self, rewinds: dict[Partition, Move]) -> None:
         """Other records will get the offsets that Kafka has lost, so nothing may refer to them any more."""
-        self.quarantine.pardon(move.partition)
-        if move.partition.stream == "events":
-            self.kind.forget_offsets(move.partition.number, move.next_offset)
-        self._sealed.append(Checkpoint.of([move], self.kind.drain()))
+        for partition, move in rewinds.items():
+            self.quarantine.pardon(partition)
+            if partition.stream == "events":
+                self.kind.forget_offsets(partition.number, move.next_offset)
+        moves = [rewinds.get(cursor.partition) or cursor.seal() for cursor in self.cursors]
+        self._sealed.append(Checkpoint.of(moves, self.kind.drain()))
         self.flush()
 
     def _release(self, deployment: Deployment, identity: recovery.Identity, error: BaseException | None) -> None:
@@ -243,8 +251,15 @@ class Assignment:
                 {"partitions": sorted(self.kind.role.partitions), "batch_seconds": self._round_seconds}
             ).decode()
             self._next_status = now + STATUS_SECONDS
+            self._warn(now)
         sealed, self._sealed = self._sealed, []
         self.saver.send(sealed, status, self.publisher.confirm)
+
+    def _warn(self, now: float) -> None:
+        if self.kind.role.leads and now >= self._next_warning:
+            for warning in warnings_for(self.engine.config, self.kind.scorecard.metrics.totals):
+                log.warning("%s", warning)
+                self._next_warning = now + WARNING_SECONDS
 
     def _merge(self, wait: bool) -> None:
         self.kind.merge(*self.saver.collect(wait))

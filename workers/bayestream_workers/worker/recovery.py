@@ -13,7 +13,6 @@ from bayestream.models.kind import Kind
 from bayestream.records.messages import LastRead, Partition
 from bayestream.service.bookmarks import bookmark_key
 from bayestream.service.broker import Committed, Note, Span, Topic
-from bayestream.service.clients import ANSWER_SECONDS
 from bayestream.service.continuity import surviving
 from bayestream.service.deployment import Deployment
 from bayestream.store.feed import FeedReader
@@ -56,12 +55,15 @@ def claim(
     committed = membership.committed(partitions)
     topics = broker.input_topics(config)
     head, spans = deployment.open(topics), broker.spans(topics)
-    committed = deployment.with_bookmarks(topics, partitions, committed)
+    keep_alive = partial(membership.require, proof)
+    committed = deployment.with_bookmarks(topics, partitions, committed, keep_alive)
     rejected = broker.ensure_topic(config.rejected_topic, 1)
-    rejects = _await_rejects(deployment, rejected, committed, partial(membership.require, proof))
+    needed = max((own.note.rejects_end for own in committed.values() if own.note), default=0)
+    rejects = broker.await_span(rejected, needed, keep_alive)
 
     cursors = []
     for at in partitions:
+        keep_alive()
         # A newer owner may have moved R on, so a misfit counts only if the partition is still this worker's.
         try:
             cursors.append(
@@ -85,6 +87,7 @@ def claim(
     claimed, follows_a_death = deployment.store.claim(lease, wanted, facts, identity.process)
     rewinds = []
     for cursor, stored in zip(cursors, claimed, strict=True):
+        keep_alive()
         before = head.offsets.get(str(cursor.partition), cursor.saved)
         # The rejected topic may have been cut or made again, too.
         cursor.mark = stored.mark if stored.mark <= rejects.end else 0
@@ -105,20 +108,6 @@ def load(deployment: Deployment, kind: Kind, keep_alive: Callable[[], None]) -> 
             keep_alive()
             next_poll = time.monotonic() + POLL_SECONDS
     return feed
-
-
-def _await_rejects(
-    deployment: Deployment, rejected: Topic, committed: dict[Partition, Committed], keep_alive: Callable[[], None]
-) -> Span:
-    """The rejected topic's span, once no other worker's open transaction hides a reject that was published."""
-    broker, deadline = deployment.broker, time.monotonic() + 3 * ANSWER_SECONDS
-    needed = max((own.note.rejects_end for own in committed.values() if own.note), default=0)
-    while (span := broker.span(rejected)).end < needed and span.end < broker.span(rejected, committed_only=False).end:
-        if time.monotonic() > deadline:
-            raise UnavailableError("an open transaction hides the rejected topic")
-        keep_alive()
-        time.sleep(POLL_SECONDS)
-    return span
 
 
 def _cursor(
@@ -148,7 +137,9 @@ def _cursor(
 
     meta, name, earlier = head.meta, str(partition), committed.note if committed else None
     last_saved, last_published = head.last_read.get(name), earlier.last_read if earlier else None
-    saved = intact(head.offsets.get(name, span.first), last_saved)
+    stored = head.offsets.get(name, span.first)
+    # After a reset, only the group knows what was read last.
+    saved = intact(stored, last_published if last_published and last_published.position == stored else last_saved)
     was_published = committed.offset if committed else head.known_published().get(name, saved)
     published = intact(was_published, last_published if committed else last_saved)
     deployment.check_partition(head, partition, span, saved, committed and committed._replace(offset=published))

@@ -50,18 +50,14 @@ class Rereader(LogReader):
 
         `first` is the oldest offset of the rejected topic, and no open transaction may hide any of them.
         """
-        refused, offset, (cut, cut_at) = {}, max(cursor.mark, first), cursor.note.cut
+        refused, place, (cut, cut_at) = {}, (self.config.rejected_topic, REJECTS_PARTITION), cursor.note.cut
         own = self.config.name, cursor.topic, cursor.partition.number
-        while offset < cursor.note.rejects_end:
-            fetched, offset = self.fetch_from((self.config.rejected_topic, REJECTS_PARTITION), offset)
-            for message in fetched:
-                with suppress(ValueError):
-                    reject = msgspec.json.decode(message.value() or b"", type=Reject)
-                    is_gone = reject.source.offset >= cut and (message.offset() or 0) < cut_at
-                    if (reject.model, reject.topic, reject.source.partition) == own and not is_gone:
-                        refused[reject.source.offset] = reject.reason
-            if not fetched:
-                break
+        for message in self.messages(place, max(cursor.mark, first), cursor.note.rejects_end):
+            with suppress(ValueError):
+                reject = msgspec.json.decode(message.value() or b"", type=Reject)
+                is_gone = reject.source.offset >= cut and (message.offset() or 0) < cut_at
+                if (reject.model, reject.topic, reject.source.partition) == own and not is_gone:
+                    refused[reject.source.offset] = reject.reason
         return refused
 
     def contradicts(self, topic: str, partition: int, last: LastRead) -> bool:

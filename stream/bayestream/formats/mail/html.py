@@ -19,7 +19,8 @@ PIECE = re.compile(
 UNSEEN = re.compile(
     r"<!--.*?(?:-->|\Z)|<(script|style)\b.*?(?:</\1>|\Z)|<[a-z][^<>]{4000,}>?", re.IGNORECASE | re.DOTALL
 )
-LINK = re.compile(r"""://[^\s"'<>]{1,100}""")
+# A user and password are taken whole, since the password is known by the @ after it.
+LINK = re.compile(r"""://(?:[^\s"'<>/]{100,513}@)?[^\s"'<>]{1,100}""")
 
 
 def html_text(html: str) -> str:

@@ -12,9 +12,8 @@ from bayestream.models.classifier.forgetting import Forgetting
 from bayestream.models.classifier.supervision import Supervision
 from bayestream.models.classifier.weights import Combined, Combiner
 from bayestream.models.kind import Answers, Kind, Mode, Role
-from bayestream.models.ledger.index import TOP
 from bayestream.models.ledger.pages import Ledger
-from bayestream.models.posteriors import Ranking
+from bayestream.models.posteriors import TOP, Ranking
 from bayestream.models.running import Running
 from bayestream.records.answers import Column
 from bayestream.records.batch import Records
@@ -45,7 +44,7 @@ class Classifier(Kind):
         sequences = self.running.sequences(records) if self.running and entries is None else None
         if self.ledger and records.is_resent.any():
             # What the ledger knows by its id is a repeat like any other, whose label replaces the earlier one.
-            records.is_resent &= self.ledger.find(records.ids()) < 0
+            records.is_resent = records.has_receipt & (self.ledger.find(records.ids()) < 0)
         supervision = Supervision(records, mode, self.labels, self.forgetting, entries)
         if self.ledger and mode.learn:
             supervision.consult(self.ledger, self.fields, batch)
@@ -61,7 +60,7 @@ class Classifier(Kind):
             cells_each = supervision.ledger_cells(start, stop) + (self.running.cells_each if self.running else 0)
             for first, last in self.pieces(start, stop, cells_each):
                 yield self._conclude(scored, supervision, slice(first, last), sequences, mode, in_pieces)
-            if self.role.saves and entries is None:
+            if self.role.keeps_score and entries is None:
                 self.fields.report_rates(scored, supervision.accepted[start:stop], self.scorecard)
             if mode.learn:
                 yield from (Answers(stop, stop) for _ in super().tidy())
@@ -72,7 +71,7 @@ class Classifier(Kind):
         if self.ledger:
             self.ledger.expire(self.role.partitions, self.role.saves)
         if self.running and self.role.leads:
-            yield from self.running.sweep(self.config.limits.sequences, self.role.saves)
+            yield from self.running.sweep(self.role.saves)
 
     def forget_offsets(self, partition: int, first: int) -> None:
         if self.ledger:
@@ -131,9 +130,9 @@ class Classifier(Kind):
         ranking = Ranking(combined.probabilities, self.labels, output, at_least=TOP)
         if self.role.keeps_score:
             judged = ranking.judged(supervision.truths[part])
-            self.scorecard.judge(
-                judged.where((supervision.is_labelled & supervision.is_new & ~supervision.records.learn_only)[part])
-            )
+            is_published = (supervision.is_new & ~supervision.records.learn_only)[part]
+            self.scorecard.judge(judged.where(is_published & supervision.is_labelled[part]))
+            self.scorecard.note_answers(ranking.predicted[is_published & (judged.confidence >= 0)])
             if self.ledger and supervision.plan:
                 counted = self.fields.counted(scored, within)
                 supervision.enter(self.ledger, part, counted, ranking, judged.losses, self.scorecard, self.role.saves)

@@ -11,9 +11,18 @@ from bayestream.models.bounds import admit_classes
 from bayestream.models.classifier.fields import BatchFeatures, Fields
 from bayestream.models.classifier.forgetting import Forgetting
 from bayestream.models.kind import Mode
-from bayestream.models.ledger.index import ENTRY, FORGET, KEEP, LIVE, PREDICTED, PUBLISHED, TOP, note_predictions
+from bayestream.models.ledger.index import (
+    ENTRY,
+    FORGET,
+    KEEP,
+    LIVE,
+    PLACE_SHIFT,
+    PREDICTED,
+    PUBLISHED,
+    note_predictions,
+)
 from bayestream.models.ledger.pages import CHANGED_CELLS, NEW_CELLS, Ledger, LedgerPlan, hash_ids
-from bayestream.models.posteriors import Ranking
+from bayestream.models.posteriors import TOP, Ranking
 from bayestream.models.scorecard import Judged, Scorecard
 from bayestream.records.answers import Choices, Column
 from bayestream.records.batch import Records
@@ -100,19 +109,24 @@ class Supervision:
         fresh["counted"], fresh["loss"] = counted, losses
         with np.errstate(divide="ignore", invalid="ignore"):
             log_chances = np.log(ranking.chances[:, :TOP])
-        note_predictions(fresh, self.labels.codes, ranking.columns, log_chances, ranking.predicted)
+        note_predictions(fresh, self.labels.codes, ranking.columns, log_chances, ranking.predicted, ranking.places)
         old, new = ledger.write(self.plan, part, len(self.labels), saving)
         if not len(old):
             return
         if self.entries is None:
-            scorecard.metrics.add("repeats", int(((self.plan.before >= 0) & ~self.records.is_resent)[part].sum()))
+            is_repeat = (self.plan.before >= 0) & ~self.records.is_resent
+            scorecard.metrics.add("repeats", int(is_repeat[part].sum()))
+            scorecard.metrics.add("id_repeats", int((is_repeat & ~self.records.has_receipt)[part].sum()))
         is_changed = (old["label"] != new["label"]) & (old["flags"] & PUBLISHED > 0)
         for entries, sign in ((new[is_changed], 1), (old[is_changed], -1)):
-            entries = entries[entries["label"] > 0]
-            predicted = self.labels.with_codes(entries["likeliest"] * (entries["flags"] & PREDICTED > 0))
-            confidence = np.exp(entries["log_chances"][:, 0].astype(float))
-            truths = self.labels.with_codes(entries["label"])
-            scorecard.judge(Judged(truths, predicted, confidence, entries["loss"].astype(float)), sign)
+            scorecard.judge(self._as_published(entries[entries["label"] > 0]), sign)
+
+    def _as_published(self, entries: Array) -> Judged:
+        rows, places = np.arange(len(entries)), (entries["flags"] >> PLACE_SHIFT).astype(np.int64)
+        likeliest = self.labels.with_codes(entries["likeliest"] * (entries["flags"] & PREDICTED > 0))
+        predicted = np.where(places, self.labels.with_codes(entries["runners_up"][rows, places - 1], 0xFFFF), likeliest)
+        confidence = np.exp(entries["log_chances"][rows, places].astype(float))
+        return Judged(self.labels.with_codes(entries["label"]), predicted, confidence, entries["loss"].astype(float))
 
     def _look_up(self, columns: dict[str, int]) -> Array:
         return np.fromiter(map(columns.get, self.names, repeat(NO_CLASS)), np.int64, len(self.names))

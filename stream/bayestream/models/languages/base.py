@@ -19,7 +19,7 @@ from bayestream.records.batch import Records
 KindInput = TypeVar("KindInput")
 # Room is made for the most that a run could count, so short runs keep the tables small.
 RUN_CELLS = 20_000
-MARKS = np.dtype([("scored", "f8"), ("errors", "f8"), ("loss", "f8"), ("proposed", "f8")])
+MARKS = np.dtype([("scored", "f8"), ("errors", "f8"), ("loss", "f8"), ("blank", "f8"), ("proposed", "f8")])
 
 
 class WalkPlan(NamedTuple):
@@ -65,8 +65,8 @@ class LanguageKind(Kind, Generic[KindInput]):
             for first, last in self.pieces(start, stop):
                 self.settle(batch, plan, first, last)
                 marks = plan.marks[first:last][~records.is_resent[first:last]]
-                scored, errors, loss, proposed = (float(marks[key].sum()) for key in MARKS.names or ())
-                self.scorecard.count(scored, errors, loss)
+                scored, errors, loss, blank, proposed = (float(marks[key].sum()) for key in MARKS.names or ())
+                self.scorecard.count(scored, errors, loss, blank, blank)
                 self.scorecard.metrics.add("proposed", proposed)
                 yield Answers(first, last, self.columns(batch, first, last) if mode.answer else {})
             if mode.learn:

@@ -7,9 +7,8 @@ import numpy as np
 from bayestream.kernels.intrinsics import prefetch
 from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.tokens import first_slot, mix
-from bayestream.models.posteriors import LEAST_PROBABILITY
+from bayestream.models.posteriors import LEAST_PROBABILITY, TOP
 
-TOP = 5
 # Part of the stored format. An id of 0 means that the record had none; a label of 0, that it has none.
 ENTRY = np.dtype(
     [
@@ -29,6 +28,8 @@ ENTRY = np.dtype(
     ]
 )
 LIVE, PUBLISHED, PREDICTED = 1, 2, 4
+# Above those flags is the predicted class's place among the likeliest.
+PLACE_SHIFT = 3
 # What is wanted of a record's label, beside a class's code.
 KEEP, FORGET = 0, -1
 AHEAD = 4
@@ -216,7 +217,9 @@ def _published_loss(entry: Any, classes: int) -> float:
 
 
 @kernel
-def note_predictions(fresh: Array, codes: Array, columns: Array, log_chances: Array, predicted: Array) -> None:
+def note_predictions(
+    fresh: Array, codes: Array, columns: Array, log_chances: Array, predicted: Array, places: Array
+) -> None:
     for record, entry in enumerate(fresh):
         entry.likeliest = codes[columns[record, 0]]
         for place in range(TOP):
@@ -224,4 +227,4 @@ def note_predictions(fresh: Array, codes: Array, columns: Array, log_chances: Ar
             if place:
                 entry.runners_up[place - 1] = codes[columns[record, place]] & 0xFFFF
         if entry.flags and predicted[record] >= 0:
-            entry.flags |= PREDICTED
+            entry.flags |= PREDICTED | places[record] << PLACE_SHIFT

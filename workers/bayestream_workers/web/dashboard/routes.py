@@ -43,10 +43,10 @@ class Dashboard:
     def model(self, request: Request) -> dict[str, Any]:
         watch = self._watch(request)
         state = self.monitor.state(watch.config.name, with_lag=False)
-        quality = self.monitor.quality(watch.config.name, [*state["classes"]][:CONFUSED_CLASSES])
+        charts = self.monitor.charts(watch.config.name, [*state["classes"]][:CONFUSED_CLASSES])
         background = {"lag": watch.lag, "telling": watch.informative_tokens, "problems": list(watch.problems.values())}
         stream = watch.stream(request.query_params.get("sequence"))
-        return state | quality | background | stream | {"input_format": watch.config.input.format}
+        return state | charts | background | stream | {"input_format": watch.config.input.format}
 
     def token(self, request: Request) -> list[dict[str, Any]]:
         return self.monitor.look_up(request.path_params["name"], request.query_params.get("text", "").strip())

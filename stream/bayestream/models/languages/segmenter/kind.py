@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream.config import Config
+from bayestream.features.secrets import concealed
 from bayestream.kernels.framing import STRING_HEADER
 from bayestream.kernels.jit import Array, kernel
 from bayestream.kernels.packing import pack_strings, string_at, unpack_strings
@@ -51,8 +52,12 @@ class Segmenter(LanguageKind[SegmenterInput]):
         for index in records.problems:
             texts[index], labels[index] = "", []
 
-        sizes, characters = np.fromiter(map(len, labels), np.int64), bounds_of(list(map(len, texts)))
-        packed_texts, packed_labels = pack_strings(texts), pack_strings(list(chain.from_iterable(labels)))
+        # A secret may be split anywhere, so a text that holds one teaches nothing.
+        taught = [
+            words if text == shape else [] for words, text, shape in zip(labels, texts, concealed(texts), strict=True)
+        ]
+        sizes, characters = np.fromiter(map(len, taught), np.int64), bounds_of(list(map(len, texts)))
+        packed_texts, packed_labels = pack_strings(texts), pack_strings(list(chain.from_iterable(taught)))
         text_starts, label_starts, predicted_starts = np.zeros((3, records.size + 1), np.int64)
         _find_starts(packed_texts, np.ones(records.size, np.int64), text_starts)
         _find_starts(packed_labels, sizes, label_starts)

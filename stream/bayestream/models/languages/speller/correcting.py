@@ -146,4 +146,5 @@ def _mark(words: Sparse, batch: Typos, plan: WalkPlan, record: int) -> None:
             chance = batch.chances[record, place]
     marks = plan.marks[record]
     marks.scored, marks.errors = 1, answer != truth or not batch.is_ready[record]
+    marks.blank = not batch.is_ready[record]
     marks.loss = -np.log(max(chance, LEAST_PROBABILITY) if batch.is_ready[record] else 0.5)

@@ -11,6 +11,7 @@ import numpy as np
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.config.names import composed
+from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import bounds_of, counted_values, whole_values
 from bayestream.models.kind import Mode, Role
@@ -50,8 +51,8 @@ class Speller(LanguageKind[SpellerInput]):
 
     def read(self, records: Records, mode: Mode) -> tuple[SpellerInput, Array]:
         words, labels = (records.each(column, _read_word) for column in ("word", self.config.input.label))
-        texts = records.each("text", partial(read_text, most=TEXT_CHARACTERS))
-        typed, meant = list(map(_folded, words)), list(map(_folded, labels))
+        texts = concealed(records.each("text", partial(read_text, most=TEXT_CHARACTERS)))
+        typed, meant = (list(map(_folded, concealed(column))) for column in (words, labels))
         taught: list[dict[str, float]] = []
         for index, (word, label, text, times) in enumerate(
             zip(typed, meant, texts, records.numbers("count").tolist(), strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.errors import describe
-from bayestream.features.secrets import concealed
+from bayestream.features.secrets import concealed_words
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import bounds_of, whole_values
 from bayestream.models.bounds import admit_classes
@@ -62,16 +62,14 @@ class Tagger(LanguageKind[TaggerInput]):
         for index in records.problems:
             sentences[index] = labels[index] = []
 
-        flat = list(chain.from_iterable(sentences))
-        if max(map(len, flat), default=0) > limits.NAME_CHARS:
-            flat = [word[: limits.NAME_CHARS] for word in flat]
+        if max(map(len, chain.from_iterable(sentences)), default=0) > limits.NAME_CHARS:
+            sentences = [[word[: limits.NAME_CHARS] for word in words] for words in sentences]
+        flat = concealed_words(sentences)
         sizes, tagged = (np.fromiter(map(len, lists), np.int64, records.size) for lists in (sentences, labels))
         truths, predicted = np.full((2, len(flat)), -1)
         columns = map(self.labels.columns.get, chain.from_iterable(labels), repeat(-1))
         truths[np.repeat(tagged > 0, sizes)] = np.fromiter(columns, np.int64)
-        arrays = tagging.Sentences(
-            Words.of(concealed(flat)), bounds_of(sizes), tagged > 0, truths, predicted, np.zeros(len(flat))
-        )
+        arrays = tagging.Sentences(Words.of(flat), bounds_of(sizes), tagged > 0, truths, predicted, np.zeros(len(flat)))
         return TaggerInput(arrays, labels), 2 * tagged
 
     def _admit_tags(self, records: Records, labels: list[list[str]], mode: Mode) -> None:

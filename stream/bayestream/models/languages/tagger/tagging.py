@@ -79,6 +79,7 @@ def tag_and_learn(
                 truth = sentences.truths[at]
                 chance = _marginal(scratch.trellis, at - first + LEAD, truth) if is_ready else 0.5
                 marks.scored += 1
+                marks.blank += not is_ready
                 marks.errors += truth < 0 or truth != sentences.predicted[at]
                 marks.loss -= np.log(max(chance, LEAST_PROBABILITY))
         if plan.is_learned[record]:

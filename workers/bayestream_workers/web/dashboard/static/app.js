@@ -35,7 +35,7 @@ function showFigures(model) {
   const figures = [
     ["Records", whole(model.records), `${whole(model.rejected)} rejected`],
     ["A second", whole(throughput(model.records)), `lag ${whole(lag)}`],
-    ["Accuracy", percent(metrics.accuracy), `recent ${percent(metrics.recent_accuracy)}`],
+    ["Accuracy", percent(metrics.accuracy), `recent ${percent(metrics.recent_accuracy)}, ${percent(metrics.coverage)} answered`],
     ["Log loss", fixed(metrics.log_loss), `recent ${fixed(metrics.recent_log_loss)}`],
     ["Workers", whole(workers), `checkpoint ${whole(model.checkpoint_age)} s ago`, !workers],
     ["Cells", whole(model.cells), `${whole(model.live_sequences)} sequences`],

@@ -48,12 +48,15 @@ export function drawSteps(steps) {
     {xaxis: {title: {text: "pieces of evidence, strongest first"}}, yaxis: probability, showlegend: true});
 }
 
+const START = {scored: 0, errors: 0, loss: 0, unanswered: 0};
+
 export function drawQuality(history, driftAt) {
   const points = history.filter((point) => point.scored > 0), x = points.map((point) => point.records);
-  const since = (now) => points.findLast((then) => now.scored - then.scored >= RECENT_RECORDS) ?? {scored: 0, errors: 0, loss: 0};
+  const since = (now) => points.findLast((then) => now.scored - then.scored >= RECENT_RECORDS) ?? START;
   const mean = (key, isRecent) => points.map((now) => {
-    const then = isRecent ? since(now) : {scored: 0, [key]: 0};
-    return (now[key] - then[key]) / (now.scored - then.scored);
+    const then = isRecent ? since(now) : START;
+    const unanswered = key === "errors" ? now.unanswered - then.unanswered : 0;
+    return (now[key] - then[key]) / (now.scored - then.scored - unanswered);
   });
   const line = (name, y, number, isRecent) => ({
     x, y, name: isRecent ? `recent ${name}` : name, yaxis: number ? "y2" : "y", mode: points.length < 3 ? "lines+markers" : "lines",

@@ -24,6 +24,7 @@ from support.service import Message, Service, kill_tree, wait_for, workers_of
 RIGGED = (sys.executable, str(Path(__file__).with_name("rigged_worker.py")))
 STEPS = ("claimed", "produced", "offsets-sent", "committed", "checkpointed")
 MOST_PARTITIONS = 8
+MOST_BACKLOG = 15_000
 TICK_SECONDS = 0.05
 
 
@@ -46,7 +47,7 @@ class Chaos:
         self.service = Service(servers, folder, self.workload.config, input={"partitions": 3})
         self.service.environment["BAYESTREAM_REDIS"] = f"redis://{HOST}:{self.proxy.port}"
         self.events, self.per_tick = self.workload.events(), max(int(per_second * TICK_SECONDS), 1)
-        self.sent, self.partitions = 0, 3
+        self.sent, self.saved, self.partitions = 0, 0, 3
         self.is_fed = Event()
         self.supervisor = None
 
@@ -86,6 +87,8 @@ class Chaos:
     def feed(self):
         producer, topic = self.service.producer, self.service.topic
         while not self.is_fed.wait(TICK_SECONDS):
+            if self.is_far_behind():
+                continue
             with self.feeding:
                 for value, headers, key in islice(self.events, self.per_tick):
                     producer.send(topic("events"), value, key, headers)
@@ -94,6 +97,13 @@ class Chaos:
             for label in self.workload.labels():
                 producer.send(topic("labels"), json.dumps(label).encode(), label["id"].encode())
         producer.flush()
+
+    def is_far_behind(self):
+        """On a slow machine, a poison record would otherwise wait behind an ever longer backlog."""
+        # Redis may be down, and a fault may close the connection under this thread.
+        with suppress(Exception):
+            self.saved = sum(self.service.hash("offsets").values())
+        return self.sent - self.saved > MOST_BACKLOG
 
     def await_flow(self, seconds=150):
         """Until some partition moves. Others may still be recovering when the next fault comes."""

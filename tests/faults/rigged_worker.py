@@ -32,11 +32,12 @@ class Producer(publisher.Producer):
 
 
 def strike_after(owner, method, number=signal.SIGKILL, when=lambda *_: True, skip=0):
-    original, calls = getattr(owner, method), []
+    original, calls, worker = getattr(owner, method), [], os.getpid()
 
     def rigged(*arguments, **options):
         result = original(*arguments, **options)
-        if when(*arguments):
+        # Not in the copy that a worker on probation forks.
+        if os.getpid() == worker and when(*arguments):
             calls.append(None)
             if len(calls) == skip + 1:
                 os.kill(os.getpid(), number)

@@ -24,9 +24,8 @@ pytestmark = pytest.mark.timeout(500)
     [
         *(
             pytest.param(Everything, faults, marks=pytest.mark.long)
-            for faults in (KAFKA_FAULTS, STOPPAGES, STANDSTILLS)
+            for faults in (KAFKA_FAULTS, STOPPAGES, STANDSTILLS, DEATHS)
         ),
-        (Everything, DEATHS),
         (Everything, QUICK_FAULTS),
         (Fading, ["roll_redis_back", "lose_reply"]),
         (Spam, ["kill", "roll_redis_back"]),

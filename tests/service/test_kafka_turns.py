@@ -214,7 +214,9 @@ def test_a_batch_that_outlasts_a_transaction_is_committed_in_parts(service):
 def test_the_main_tests_pass_on_the_oldest_broker():
     chosen = [f"tests/service/test_{name}.py" for name in ("service", "operations", "kafka_turns")]
     chosen += ["tests/faults/test_faults.py::test_nothing_is_lost_or_doubled[Everything-kill_at:claimed]"]
-    command = [sys.executable, "-m", "pytest", "-q", "-k", "not (oldest_broker or spamassassin or policy)", *chosen]
+    # A lone broker of that age keeps its leader epoch when it restarts, so a lost tail is as a restored backup.
+    left_out = "oldest_broker or spamassassin or policy or lost_its_tail"
+    command = [sys.executable, "-m", "pytest", "-q", "-k", f"not ({left_out})", *chosen]
     done = subprocess.run(
         command, env={**os.environ, "BAYESTREAM_TEST_KAFKA": OLDEST_KAFKA}, cwd=ROOT, capture_output=True
     )

@@ -9,6 +9,7 @@ import pytest
 
 from bayestream import limits
 from bayestream.models.kind import Mode, Role
+from bayestream.tables.informative import most_informative
 from bayestream_workers.cli.demo import streams
 from support.configs import merged, textbook
 from support.offline import SAVING, Stream
@@ -155,6 +156,15 @@ def test_a_correction_takes_back_just_what_was_added(config):
         if name.endswith(":a") and any("new" in cell for cell in cells)
     ]
     assert corrected.metrics == pytest.approx(clean.metrics | {"records": 102, "repeats": 1, "id_repeats": 1}, rel=1e-5)
+
+
+def test_the_most_informative_tokens_are_those_that_lift_a_class_most():
+    stream = Stream(textbook({"text": {"likelihood": "multinomial"}}))
+    stream.feed([{"text": "both red red rose", "label": "a"}, {"text": "both sky sky sky", "label": "b"}] * 10)
+    (table,) = stream.kind.count_tables
+    found = most_informative(table, 2)
+    assert [[own["token"] for own in found[label]] for label in "ab"] == [["red", "rose"], ["sky"]]
+    assert found["b"][0] == {"token": "sky", "count": 30, "lift": pytest.approx(math.log(35 / 40 / 0.5))}
 
 
 def test_repeats_need_the_same_id_and_the_same_features():

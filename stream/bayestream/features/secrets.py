@@ -54,7 +54,7 @@ WIDE_DIGIT = np.uint64(0xEFBC)
 
 
 def concealed(texts: list[str]) -> list[str]:
-    """A kernel picks out the few texts that may hold a secret. `spam` takes GAIN times as long without it."""
+    """A kernel picks out the few texts that may hold a secret. `spam` takes 2 times as long without it."""
     packed = pack_strings(texts)
     if len(packed) <= SHORTEST:
         return texts

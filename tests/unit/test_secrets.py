@@ -19,6 +19,7 @@ SHAPES = {
     "2223003122003222": "0000000000000000",
     "４１１１１１１１１１１１１１１１": "0000000000000000",
     "see https://ann:hunter2@example.org/a": "see https://ann:password@example.org/a",
+    "smtp://ann@example.org:hunter2@host": "smtp://ann@example.org:password@host",
     "redis://:p@ss@host": "redis://:password@host",
     "/login?user=ann&Password=hunter2&x=1": "/login?user=ann&Password=password&x=1",
     "Authorization: Bearer eyJhbGciOi.J9.abc": "Authorization: Bearer credentials",

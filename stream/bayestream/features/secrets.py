@@ -30,7 +30,7 @@ SHAPES = [
     for pattern, shape in [
         (r"(://[^\s/:]{0,256}:)[^\s/]{1,256}(?=@)", r"\1password"),
         (r"([?&;](?:password|passwd|pwd)=)[^\s&]+", r"\1password"),
-        (r"(\bbearer)\s{1,9}" + KEY, r"\1 credentials"),
+        (r"(bearer)(?<!\wbearer)\s{1,9}" + KEY, r"\1 credentials"),
         (
             r"""(authorization[\\"'\] ]{0,3}(?:=>|[:=])[\s\\"'\[]{0,12})"""
             rf"""(?:({SCHEMES})\s{{1,9}}{PARAMETERS}\S+|(?:[\w-]{{1,20}} )?{KEY})""",
@@ -47,14 +47,14 @@ def _ending(text: str) -> tuple[np.uint64, np.uint64]:
     return np.uint64((1 << 8 * len(text)) - 1), np.uint64(int.from_bytes(text.encode()))
 
 
-CUES = tuple(map(_ending, ("rization", "assword=", "passwd=", "pwd=", "bearer")))
-URL_CUE, BASIC_CUE = _ending("://"), _ending("basic ")
-# The first two bytes of a full-width digit, the second as it reads in lower case.
-WIDE_DIGIT = np.uint64(0xEFBC)
+CUES = tuple(map(_ending, ("authoriz", "assword=", "passwd=", "pwd=")))
+URL_CUE, BEARER_CUE = _ending("://"), _ending("bearer")
+# Only at these bytes is there more to check. A full-width digit starts with the last.
+IS_NOTABLE = np.isin(np.arange(256), [*b"zZ=/23456\xef"])
 
 
 def concealed(texts: list[str]) -> list[str]:
-    """A kernel picks out the few texts that may hold a secret. `spam` takes 2 times as long without it."""
+    """A kernel picks out the few texts that may hold a secret. `spam` takes 2.2 times as long without it."""
     packed = pack_strings(texts)
     if len(packed) <= SHORTEST:
         return texts
@@ -114,41 +114,56 @@ def _find_suspects(packed: Array, suspects: Array) -> int:
 @kernel_step
 def _may_hold_a_secret(text: Array) -> bool:
     """It must be true of every text that `conceal` would change."""
-    last, is_cued, digits, wide = np.uint64(0), False, 0, 0
+    last, wide_digits = np.uint64(0), 0
+    is_cued = len(text) > len("basic ") and text[0] | 32 == ord("b") and text[4] | 32 == ord("c")
     for at in range(len(text)):
         byte = text[at]
-        wide += int((last & np.uint64(0xFFFF) == WIDE_DIGIT) & (np.uint8(byte - 0x90) < 10))
         last = last << np.uint64(8) | np.uint64(byte | 32)
-        for mask, value in CUES:
-            is_cued |= last & mask == value
-        digits = (digits + 1) * int(np.uint8(byte - ord("0")) < 10)
-        if digits == 4 and _may_start_a_card(text, at - 3):
-            return True
-        if last & URL_CUE[0] == URL_CUE[1] and _has_user(text, at + 1):
-            return True
-        is_cued |= (at == 5) & (last == BASIC_CUE[1])
-    return is_cued or wide >= 14
+        is_cued |= last & BEARER_CUE[0] == BEARER_CUE[1]
+        if not IS_NOTABLE[byte]:
+            continue
+        if _is_digit(byte):
+            is_cued |= (at == 0 or not _is_digit(text[at - 1])) and _may_start_a_card(text, at)
+        elif byte == 0xEF:
+            wide_digits += at + 2 < len(text) and text[at + 1] == 0xBC and 0x90 <= text[at + 2] <= 0x99
+        elif last & URL_CUE[0] == URL_CUE[1]:
+            is_cued |= _has_password(text, at + 1)
+        else:
+            for mask, value in CUES:
+                is_cued |= last & mask == value
+    return bool(is_cued or wide_digits >= 14)
+
+
+@kernel_step
+def _is_digit(byte: int) -> bool:
+    return ord("0") <= byte <= ord("9")
 
 
 @kernel_step
 def _may_start_a_card(text: Array, start: int) -> bool:
-    """Whether 14 digits follow, in groups of four or more, and start as a card's do."""
-    if not ord("2") <= text[start] <= ord("6") or (text[start] == ord("2") and text[start + 1] < ord("2")):
-        return False
-    digits = group = gap = 0
-    for byte in text[start : start + 14 + 3 * 9]:
-        if ord("0") <= byte <= ord("9"):
-            digits, group, gap = digits + 1, group + 1, 0
-        elif 0 < group < 4 or gap == 9:
-            break
-        else:
-            group, gap = 0, gap + 1
-    return digits >= 14
+    """Whether 14 digits follow, in one piece or in groups as long as a card's, with no letter between them."""
+    at = start
+    for group in range(3):
+        first = at
+        while at < len(text) and _is_digit(text[at]):
+            at += 1
+        size, end = at - first, at
+        if group == 0 and size != 4:
+            return bool(14 <= size <= 19 and (text[start] > ord("2") or text[start + 1] >= ord("2")))
+        if not 4 <= size <= 6 or (group == 1 and size == 5):
+            return False
+        while at < min(len(text), end + 9) and not _is_digit(text[at]) and not ord("a") <= text[at] | 32 <= ord("z"):
+            at += 1
+    return True
 
 
 @kernel_step
-def _has_user(text: Array, start: int) -> bool:
+def _has_password(text: Array, start: int) -> bool:
+    has_colon = False
     for byte in text[start:]:
-        if byte == ord("@") or byte == ord("/") or byte == ord(" "):
-            return bool(byte == ord("@"))
+        if byte == ord("/") or byte == ord(" ") or byte == ord("\n"):
+            return False
+        if has_colon and byte == ord("@"):
+            return True
+        has_colon |= byte == ord(":")
     return False

@@ -139,6 +139,7 @@ if __name__ == "__main__":
     publisher.Producer = Producer
     RIGS[rig]()
     start_logging(rig)
-    Worker(
-        Job(load_config(model), Servers.from_environment(), model, 0, 1, transactional_id, False, False), StopSignal()
-    ).run()
+    config = load_config(model)
+    # Tests share a broker, where two workers with one id would fence each other.
+    own_id = f"{config.name}.{transactional_id}"
+    Worker(Job(config, Servers.from_environment(), model, 0, 1, own_id, False, False), StopSignal()).run()

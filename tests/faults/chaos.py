@@ -75,6 +75,8 @@ class Chaos:
             feeder.join()
             self.stop()
             service.drain()
+            # It may still be backing off from a broker that was restarted.
+            service.disconnect(["admin"])
             return check(service, self.workload, self.lost)
         finally:
             self.is_fed.set()

@@ -85,8 +85,8 @@ class Service:
             kill_tree(process)
         self.disconnect()
 
-    def disconnect(self):
-        for client in ("producer", "admin", "redis"):
+    def disconnect(self, clients=("producer", "admin", "redis")):
+        for client in clients:
             if client in vars(self):
                 vars(self).pop(client).close()
 

@@ -24,9 +24,8 @@ pytestmark = pytest.mark.timeout(500)
     [
         *(
             pytest.param(Everything, faults, marks=pytest.mark.long)
-            for faults in (KAFKA_FAULTS, STOPPAGES, STANDSTILLS, DEATHS)
+            for faults in (KAFKA_FAULTS, STOPPAGES, STANDSTILLS, DEATHS, QUICK_FAULTS)
         ),
-        (Everything, QUICK_FAULTS),
         (Fading, ["roll_redis_back", "lose_reply"]),
         (Spam, ["kill", "roll_redis_back"]),
         (Crime, ["kill", "roll_redis_back"]),

@@ -24,6 +24,7 @@ def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.long
 def test_up_keeps_its_data_and_leaves_no_child(service, tmp_path):
     ports = free_port(), free_port()
     arguments = ["up", "--dir", tmp_path / "data", "--kafka-port", ports[0], "--redis-port", ports[1]]

@@ -146,6 +146,7 @@ def test_a_user_who_may_not_create_topics(service, secured):
     assert model.hash("classes") == {"a": 1}
 
 
+@pytest.mark.long
 def test_every_command_on_a_redis_cluster(service, servers, tmp_path):
     with ExitStack() as stack:
         buses = [free_port() for _ in range(3)]

@@ -123,6 +123,7 @@ def test_a_broker_restored_from_a_backup_stops_the_model_and_the_remedy_works(se
 
 
 @pytest.mark.parametrize("keeps_bookmarks", [True, False])
+@pytest.mark.long
 def test_after_the_group_expires_nothing_is_published_twice_or_dropped(service, tmp_path, keeps_bookmarks):
     """A model that 0.2.0 left, or whose user may not create topics, has no bookmarks."""
 

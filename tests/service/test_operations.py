@@ -134,6 +134,7 @@ def test_a_changed_config(service):
     assert "other settings: hypotheses.A.outcomes" in refusal(urn)
 
 
+@pytest.mark.long
 def test_the_group_moved_back_and_then_records_deleted(service, tmp_path):
     urn = urn_with_three_draws(service)
     place, group = TopicPartition(urn.topic("events"), 0), f"bayestream.{urn.name}"
@@ -162,6 +163,7 @@ def test_a_topic_made_again_under_a_running_worker(service):
     assert urn.metric("records") == 3
 
 
+@pytest.mark.long
 def test_a_reset_still_scores_the_backlog_and_latest_skips_it(service):
     urn, late = urn_with_three_draws(service), service("urn", input={"start": "latest"})
     for model in (urn, late):

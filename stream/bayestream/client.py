@@ -75,24 +75,27 @@ class Client:
         for message in messages:
             self._produce(topic, message)
 
-    def send_file(self, messages: Iterable[ProducerRecord], digest: Callable[[], bytes | None]) -> None:
-        """Sends one file's records so that they are learned once, however often the file is sent."""
+    def marked(
+        self, messages: Iterable[ProducerRecord], digest: Callable[[], bytes | None]
+    ) -> Iterable[ProducerRecord]:
+        """One file's records, marked so that they are learned once, however often the file is sent."""
         first = list(islice(messages := iter(messages), 1))
         messages = chain(first, messages)
         # The ledger knows a document by its hash, and so sending it again can also correct its label.
         is_known_by_hash = self.config.has_ledger and all(own.id == id_of_document(own.value) for own in first)
         if not is_known_by_hash and (found := digest()):
             messages = with_origins(messages, found, self._topic(self.config.events_topic).partitions)
-        self.send_all(messages)
+        return messages
 
-    def label(self, id: Id, label: Any) -> None:
-        """A late label or a correction. None takes the label back."""
+    def label(self, id: Id, label: Any, tenant: str | int | None = None) -> None:
+        """A late label or a correction. None takes the label back. `tenant` says whose record is meant."""
         if not self.config.has_ledger:
             raise ConfigError("late labels need a classifier, with labels.window_records above 0.")
+        if tenant is not None and not self.config.input.tenant:
+            raise ConfigError(f"{self.config.name} has no input.tenant.")
         key = join_ids([[name_of(part)] for part in (id if isinstance(id, list) else [id])])[0]
-        self._produce(
-            self.config.labels_topic, ProducerRecord(encode_object({"id": key, "label": label}), key=key.encode())
-        )
+        message = {"id": key, "label": label} | ({} if tenant is None else {"tenant": tenant})
+        self._produce(self.config.labels_topic, ProducerRecord(encode_object(message), key=key.encode()))
 
     def ask(
         self, record: Record, label: Any = None, id: Id | None = None, timeout: float = 30.0, **headers: str
@@ -263,11 +266,11 @@ def committed_reader(servers: Servers) -> Any:
 
 
 def own_messages(model: str, messages: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """Output topics may be shared."""
+    """Output topics may be shared. A model that was promoted in this one's place counts as this one."""
     for message in messages:
         try:
             decoded = msgspec.json.decode(message.value or b"", type=dict[str, Any])
         except ValueError:
             continue
-        if decoded.get("model") == model:
+        if model in (decoded.get("model"), decoded.get("in_place_of")):
             yield decoded

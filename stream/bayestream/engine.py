@@ -36,13 +36,14 @@ class Source(msgspec.Struct, gc=False):
     offset: int
 
 
-class Reject(msgspec.Struct):
+class Reject(msgspec.Struct, omit_defaults=True):
     model: str
     reason: str
     topic: str
     source: Source
     # The start of it.
     value: str | None
+    in_place_of: str | None = None
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Engine:
     def reject(self, reason: str, topic: str, source: Source, value: bytes | None) -> Reject:
         self.kind.scorecard.metrics.add("rejected", 1)
         sample = None if value is None else value[:REJECT_SAMPLE_BYTES].decode(errors="backslashreplace")
-        return Reject(self.config.name, reason[:REASON_CHARACTERS], topic, source, sample)
+        return Reject(self.config.name, reason[:REASON_CHARACTERS], topic, source, sample, self.kind.role.in_place_of)
 
     def _decode(self, messages: Messages, refused: Mapping[int, str] | None) -> Records:
         bad = (
@@ -115,14 +116,16 @@ class Engine:
     def _outcome(self, records: Records, answers: Answers, messages: Messages, shift: int) -> Outcome:
         start, stop = answers.start, answers.stop
         outcome = Outcome(shift + stop)
-        is_published = ~records.learn_only[start:stop]
-        for index in sorted(at for at in records.problems if start <= at < stop):
+        is_published, is_late = ~records.learn_only[start:stop], records.is_late
+        for index in sorted(at for at in records.problems if start <= at < stop and not is_late[at]):
             source, value = Source(records.partition, records.offsets[index]), messages.values[shift + index]
             outcome.rejects[shift + index] = self.reject(
                 records.problems[index], self.config.events_topic, source, value
             )
             is_published[index - start] = False
-        self.kind.scorecard.metrics.add("records", stop - start - len(outcome.rejects))
+        self.kind.scorecard.metrics.add(
+            "records", stop - start - len(outcome.rejects) - int(np.count_nonzero(is_late[start:stop]))
+        )
         if answers.columns:
             outcome.predictions = self._predictions(records, answers)
             outcome.predicted = range(shift + start, shift + stop)
@@ -142,7 +145,8 @@ class Engine:
         elif not all(ids):
             id_column = [own or f"{partition}-{offset}" for own, offset in zip(ids, offsets, strict=True)]
         keys = [f',"{key}":' for key in columns]
-        keys[0] = f'{closing},"model":"{self.config.name}"{keys[0]}'
+        in_place_of = f',"in_place_of":"{other}"' if (other := self.kind.role.in_place_of) else ""
+        keys[0] = f'{closing},"model":"{self.config.name}"{in_place_of}{keys[0]}'
         template = [opening, *keys, f',"source":{{"partition":{partition},"offset":', "}}"]
         return write_objects(template, [id_column, *columns.values(), offsets], len(ids))
 

@@ -151,7 +151,7 @@ class Model(base.Classifier):  # type: ignore[misc]
             self._start(msgspec.msgpack.decode(tables, type=list[Change]), config)
 
     def _start(self, tables: Iterable[Change], config: Config | None = None) -> None:
-        textbook = {"train": "always", "weights": "fixed"}
+        textbook = {"train": "always", "weights": "fixed", "outliers": "ignore"}
         on_sight = {"name": "model", "input": OWN_COLUMNS, "learning": textbook, "fields": self._fields}
         config = config or load_config(on_sight if self.config is None else self.config)
         if config.kind != "classifier":

@@ -12,14 +12,14 @@ from dataclasses import replace
 from itertools import count
 from threading import Event
 
-from bayestream import engine
+from bayestream import engine, limits
 from bayestream.config.servers import Servers
 from bayestream.engine import Engine
 from bayestream.files.configs import load_config
 from bayestream.service import log_reader
 from bayestream.store.model_store import ModelStore
 from bayestream_workers.terminal import start_logging
-from bayestream_workers.worker import publisher
+from bayestream_workers.worker import catch_up, publisher
 from bayestream_workers.worker.assignment import Assignment
 from bayestream_workers.worker.cursor import Cursor
 from bayestream_workers.worker.job import Job
@@ -113,6 +113,10 @@ def work_slowly():
     Engine.process = lambda *arguments: (time.sleep(0.1) or outcome for outcome in process(*arguments))
 
 
+def leave_little_room():
+    catch_up.LEAST_WINDOW, limits.WAITING_LABELS = 60_000, 2000
+
+
 # The first commit of each assignment only proves membership, so these strike at a later one.
 DEATHS = {
     "claimed": lambda: strike_after(ModelStore, "claim"),
@@ -130,6 +134,7 @@ RIGS = DEATHS | {
     "saves-no-offsets": save_counts_without_offsets,
     "broken": break_the_model,
     "slow-storage": store_old_records_slowly,
+    "little-room": leave_little_room,
     "slow-work": work_slowly,
     "commit-hangs": hang_in_a_commit,
 }

@@ -121,11 +121,21 @@ def test_null_nan_empty_and_absent_agree(config):
 
 @every_config
 def test_what_was_never_seen_is_no_evidence(config):
-    stream = Stream(merged(config, {"fields": {"complement": {"normalize": False}}}))
+    unscaled = {name: {"scale": "none"} for name in ("multinomial", "complement", "bernoulli")}
+    stream = Stream(merged(config, {"fields": unscaled}), fields={"complement": {"normalize": False}})
     stream.feed(records(150))
     assert stream.posterior({"text": "a1 never met before", "colour": "teal"}) == pytest.approx(
         stream.posterior({"text": "a1"})
     )
+
+
+def test_padding_with_new_words_at_most_halves_the_evidence():
+    stream = Stream(
+        {"name": "test", "learning": {"weights": "fixed"}, "fields": {"text": {"likelihood": "multinomial"}}}
+    )
+    stream.feed([{"text": f"{label}1 {label}2", "label": label} for label in "ab"])
+    plain, padded = (stream.posterior({"text": " ".join(["a1", *map(str, range(count))])}) for count in (0, 5000))
+    assert math.log(padded["a"] / padded["b"]) == pytest.approx(math.log(plain["a"] / plain["b"]) / 2)
 
 
 @every_config

@@ -72,7 +72,12 @@ class Learning(Struct, kw_only=True):
     weights: Literal["fixed", "learned", "per-class"] = "learned"
     rate: Positive = 0.1
     prior: Literal["learned", "smoothed", "uniform"] | dict[str, Positive] | None = None
+    outliers: Literal["keep", "ignore"] | None = None
     half_life: Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d+)? ?[smhdy]\Z")] | None = None
+
+    @property
+    def ignores_outliers(self) -> bool:
+        return self.outliers == "ignore" if self.outliers else self.weights != "fixed" or self.train == "near-error"
 
     @property
     def half_life_seconds(self) -> float:
@@ -204,6 +209,20 @@ class Config(Struct, kw_only=True):
     def without_ledger(self) -> "Config":
         return replace(self, labels=replace(self.labels, window_records=0))
 
+    def with_meaning_of(self, stored: "Config") -> "Config":
+        """These settings, as far as they give the counts of `stored` the meaning that they have."""
+        settings = replace(self.input, **{key: getattr(stored.input, key) for key in _INPUT_MEANING})
+        fields = {
+            name: self.fields[name]
+            if name in self.fields and _meaning_of(name, self.fields[name]) == _meaning_of(name, own)
+            else own
+            for name, own in stored.fields.items()
+        }
+        learning = replace(self.learning, half_life=stored.learning.half_life)
+        return replace(
+            self, kind=stored.kind, input=settings, learning=learning, fields=fields, hypotheses=stored.hypotheses
+        )
+
     def meaning(self) -> dict[str, Any]:
         """The settings that give stored counts their meaning. The others may change between runs."""
         settings: dict[str, Any] = {"kind": self.kind}
@@ -211,11 +230,7 @@ class Config(Struct, kw_only=True):
         if self.learning.half_life:
             settings["learning.half_life"] = self.learning.half_life_seconds
         for name, field_ in self.fields.items():
-            settings[f"fields.{name}.likelihood"] = field_.likelihood
-            settings |= _changed(f"fields.{name}", field_, _FIELD_MEANING)
-            # Scoring a repeated word once learns the same counts as scoring it each time.
-            if field_.repeats == "once-when-scoring":
-                settings[f"fields.{name}.repeats"] = "always"
+            settings |= _meaning_of(name, field_)
         for name, hypothesis in self.hypotheses.items():
             settings[f"hypotheses.{name}.outcomes"] = dict(sorted(hypothesis.outcomes.items()))
         return settings
@@ -238,6 +253,12 @@ _FIELD_MEANING = (
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),
     *("first_bytes", "repeats", "tfidf", "normalize", "order"),
 )
+
+
+def _meaning_of(name: str, field_: Field) -> dict[str, Any]:
+    settings = {f"fields.{name}.likelihood": field_.likelihood} | _changed(f"fields.{name}", field_, _FIELD_MEANING)
+    # Scoring a repeated word once learns the same counts as scoring it each time.
+    return settings | ({f"fields.{name}.repeats": "always"} if field_.repeats == "once-when-scoring" else {})
 
 
 def _changed(path: str, section: Input | Field, keys: tuple[str, ...]) -> dict[str, Any]:

@@ -24,6 +24,10 @@ def shipped_config(name: str) -> str:
     return shipped[name]
 
 
+def is_shipped(model: str) -> bool:
+    return model in shipped_configs() and not Path(model).is_file()
+
+
 def load_config(model: str | Path | Mapping[str, Any] | Config) -> Config:
     """`model` is a TOML file's path, the name of a shipped model, or a dict shaped like the file."""
     if isinstance(model, Config):

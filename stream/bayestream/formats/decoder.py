@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from bayestream import limits
 from bayestream.config import Config, column_names
 from bayestream.formats import format_of
@@ -28,6 +30,10 @@ class Decoder:
         self._read_values(_readable(messages.values, records), records)
         if any(messages.headers):
             self._read_headers(messages.headers, records)
+        if messages.first_offsets:
+            records.first_offsets = messages.first_offsets
+            records.is_late = np.not_equal(messages.first_offsets, messages.offsets)
+            records.is_withheld, records.learn_only = ~records.is_late, records.learn_only | records.is_late
         return records
 
     def _read_headers(self, headers: list[Headers], records: Records) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from bayestream.kernels.jit import Array
 from bayestream.records.batch import Records
-from bayestream.tables.labels import Labels
 
 
 def run_end(bounds: Array, start: int, stop: int, room: int) -> int:
@@ -19,16 +18,17 @@ def run_end(bounds: Array, start: int, stop: int, room: int) -> int:
 
 
 def admit_classes(
-    records: Records, labels: Labels, wanted: Iterable[Collection[str]], is_limited: bool, noun: str = "classes"
+    records: Records, classes: Collection[str], wanted: Iterable[Collection[str]], most: float, noun: str = "classes"
 ) -> dict[str, int]:
-    """Each new class, in order, with the record that brings it. A record that would pass the limit is rejected."""
-    most, known, admitted = records.config.limits.classes, {"", *labels.names}, dict[str, int]()
+    """Each new class, in order, with the record that brings it. A record that would pass the most is rejected."""
+    known, admitted = {"", *classes}, dict[str, int]()
     for index, names in enumerate(wanted):
         if known.issuperset(names) or index in records.problems:
             continue
         new = sorted({*names} - known)
-        if is_limited and len(labels) + len(admitted) + len(new) > most:
-            records.reject(index, f"too many {noun}: limits.classes is {most}. Is the label column right?")
+        if len(classes) + len(admitted) + len(new) > most:
+            limit = records.config.limits.classes
+            records.reject(index, f"too many {noun}: limits.classes is {limit}. Is the label column right?")
         else:
             known.update(new)
             admitted |= dict.fromkeys(new, index)

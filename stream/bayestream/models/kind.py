@@ -31,6 +31,8 @@ class Role:
     # The partitions of the events topic that it learns from.
     partitions: frozenset[int] = frozenset([0])
     watcher: Watcher | None = None
+    # The model whose output topics it publishes to after a promotion.
+    in_place_of: str | None = None
 
     @property
     def leads(self) -> bool:
@@ -104,6 +106,10 @@ class Kind(ABC):
                 self.scorecard.metrics.add("pruned", before - table.cells)
             elif not self.role.leads and table.is_cleared and table.unsaved > table.max_cells:
                 table.clear_unsaved()
+
+    @property
+    def emptied_classes(self) -> int:
+        return 0
 
     @property
     def unsaved(self) -> int:

@@ -29,6 +29,7 @@ class Published(msgspec.Struct, gc=False):
     posterior: dict[str, float]
     label: str | None
     source: Source
+    tenant: str | None = None
 
 
 class Verdict(NamedTuple):
@@ -52,14 +53,15 @@ class Verdicts:
         self.classes: set[str] = set()
         self._decode = msgspec.json.Decoder(Published).decode
 
-    def read(self, predictions: Iterable[bytes], late_labels: Mapping[str, str]) -> None:
+    def read(self, predictions: Iterable[bytes], late_labels: Mapping[tuple[str, str], str]) -> None:
+        """`late_labels` are by id and tenant. The tenant is empty where a label named none."""
         for value in predictions:
             try:
                 said = self._decode(value)
             except ValueError:
                 # Output topics may be shared.
                 continue
-            label = late_labels.get(said.id, said.label)
+            label = late_labels.get((said.id, said.tenant or ""), late_labels.get((said.id, ""), said.label))
             if label and said.model == self.config.name:
                 self.by_source[said.source.offset, said.source.partition] = self._verdict(said, label)
 

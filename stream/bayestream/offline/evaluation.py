@@ -1,7 +1,8 @@
 """Measures a model on files, with no servers, by the same engine that the service runs."""
 
+import itertools
 import random
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from bayestream.config import Config
 from bayestream.config.names import folded
 from bayestream.engine import SLICE_BYTES, SLICE_RECORDS, Engine, Outcome
 from bayestream.errors import ConfigError
+from bayestream.files.mixing import minds_order, mixed
 from bayestream.formats.decoder import Decoder
 from bayestream.formats.encoder import ProducerRecord
 from bayestream.models.kind import Mode, Role
@@ -39,19 +41,22 @@ class Evaluation:
         self._judged: list[Judged] = []
         self._is_scoring = False
 
-    def predict_then_learn(self, messages: Iterable[ProducerRecord]) -> None:
-        self._score(enumerate(messages), learn=True)
+    def predict_then_learn(self, messages: Iterable[ProducerRecord], label_delay: int = 0) -> None:
+        """Each label is learned once `label_delay` more records have been scored."""
+        if label_delay and not self.config.has_ledger:
+            raise ConfigError("--label-delay needs a classifier, with labels.window_records above 0.")
+        self._score(delayed(messages, label_delay) if label_delay else batches(enumerate(messages)), learn=True)
 
     def hold_out(self, training: Iterable[ProducerRecord], test: Iterable[ProducerRecord]) -> None:
-        self._learn(enumerate(training))
-        self._score(enumerate(test), learn=False)
+        self._learn(training)
+        self._score(batches(enumerate(test)), learn=False)
 
     def split(self, messages: Sequence[ProducerRecord], folds: Sequence[int], tested: Iterable[int]) -> None:
-        """For each tested fold, learns the others in file order and scores that one."""
+        """For each tested fold, learns the others and scores that one."""
         for fold in tested:
             self.engine = self._new_engine()
-            self._learn((at, message) for at, message in enumerate(messages) if folds[at] != fold)
-            self._score(((at, message) for at, message in enumerate(messages) if folds[at] == fold), learn=False)
+            self._learn(message for at, message in enumerate(messages) if folds[at] != fold)
+            self._score(batches((at, message) for at, message in enumerate(messages) if folds[at] == fold), learn=False)
 
     @property
     def judged(self) -> Judged:
@@ -92,32 +97,34 @@ class Evaluation:
     def _new_engine(self) -> Engine:
         return Engine(self.config, Role(watcher=self._watch))
 
-    def _learn(self, messages: Iterable[tuple[int, ProducerRecord]]) -> None:
+    def _learn(self, messages: Iterable[ProducerRecord]) -> None:
         self._is_scoring = False
-        totals = self._run(messages, Mode(answer=False), None)
+        totals = self._run(
+            batches(enumerate(mixed(self.config, messages) if minds_order(self.config) else messages)),
+            Mode(answer=False),
+            None,
+        )
         self.sums.update(
             learned=int(totals.get("records", 0)), **{key: int(totals.get(key, 0)) for key in ("rejected", "pruned")}
         )
 
-    def _score(self, messages: Iterable[tuple[int, ProducerRecord]], learn: bool) -> None:
+    def _score(self, messages: Iterable[Messages], learn: bool) -> None:
         self._is_scoring = True
         totals = self._run(messages, Mode(learn=learn, answer=self.observer is not None), self.observer)
         self.sums.update(totals)
         self.answers.update(self.engine.kind.scorecard.answers.totals)
         self.missing.update(self.engine.kind.scorecard.missing.totals)
 
-    def _run(
-        self, messages: Iterable[tuple[int, ProducerRecord]], mode: Mode, observer: Observer | None
-    ) -> dict[str, Any]:
+    def _run(self, messages: Iterable[Messages], mode: Mode, observer: Observer | None) -> dict[str, Any]:
         scorecard = self.engine.kind.scorecard
         for tally in (scorecard.metrics, scorecard.answers, scorecard.missing):
             tally.totals.clear()
-        for batch in batches(messages):
+        for batch in messages:
             for outcome in self.engine.process(batch, mode):
                 self.reasons.update(reject.reason for reject in outcome.rejects.values() if len(self.reasons) < 1000)
                 if observer:
                     observer(outcome, batch)
-            self.on_progress(len(batch.values))
+            self.on_progress(len(batch.values) // (2 if batch.first_offsets else 1))
         return scorecard.metrics.totals
 
     def _watch(self, judged: Judged, scorecard: Scorecard) -> None:
@@ -149,6 +156,25 @@ def batches(numbered: Iterable[tuple[int, ProducerRecord]]) -> Iterator[Messages
             batch, size = Messages([], [], offsets), 0
     if offsets:
         yield batch
+
+
+def delayed(messages: Iterable[ProducerRecord], delay: int) -> Iterator[Messages]:
+    """Each record, and `delay` records later the same again, for its label."""
+
+    def twice() -> Iterator[tuple[int, ProducerRecord]]:
+        offsets, waiting = itertools.count(), deque[tuple[int, ProducerRecord]]()
+        for message in messages:
+            waiting.append((next(offsets), message))
+            yield waiting[-1]
+            if len(waiting) > delay:
+                next(offsets)
+                yield waiting.popleft()
+
+    start = 0
+    for batch in batches(twice()):
+        yield Messages(
+            batch.values, batch.headers, range(start, start := start + len(batch.values)), first_offsets=batch.offsets
+        )
 
 
 def stratified_folds(config: Config, messages: Sequence[ProducerRecord], count: int, seed: int | None) -> list[int]:

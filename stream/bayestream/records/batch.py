@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -36,6 +37,9 @@ class Records:
         self.origins = np.zeros((size, 2), np.int64)
         # Rows that were learned when their file was sent before, and those of them that are now to teach nothing.
         self.has_receipt = self.is_resent = np.zeros(size, bool)
+        # Where labels are delayed, each record comes twice: to be judged, and later to be learned.
+        self.is_withheld = self.is_late = np.zeros(size, bool)
+        self.first_offsets: Sequence[int] = ()
         self.folds_labels = True
         self.partition = 0
         self.offsets: Sequence[int] = range(size)
@@ -87,6 +91,22 @@ class Records:
         """As the clock on the wall reads, to the second."""
         return self.once(("moments", column), lambda: self._read_moments(column))
 
+    def instants(self, column: str) -> Array:
+        """In seconds since the epoch, or NaN. A time with no offset is in `time_zone`, or else in UTC."""
+        settings = self.config.input
+        if (
+            not (settings.date_format or settings.time_zone)
+            and (found := quick.moments(self.columns[column])) is not None
+        ):
+            return found.astype(float)
+        zone, moments = (
+            ZoneInfo(settings.time_zone or "UTC"),
+            self.each(column, lambda value: moment_of(value, settings)),
+        )
+        return np.array(
+            [(at if at.tzinfo else at.replace(tzinfo=zone)).timestamp() if at else np.nan for at in moments]
+        )
+
     def accepted(self) -> Array:
         accepted = np.ones(self.size, bool)
         if self.problems:
@@ -94,7 +114,7 @@ class Records:
         return accepted
 
     def ids(self) -> list[str]:
-        return self.once("ids", lambda: join_ids(list(map(self.names, column_names(self.config.input.id)))))
+        return self.once("ids", self._read_ids)
 
     def labels(self, known: Iterable[str] = ()) -> list[str]:
         """A label that differs from a class only in letter case is that class, unless input.labels lists both."""
@@ -112,6 +132,12 @@ class Records:
             else:
                 labels[index] = by_folded.setdefault(folded(label), label)
         return labels
+
+    def _read_ids(self) -> list[str]:
+        ids = join_ids(list(map(self.names, column_names(self.config.input.id))))
+        if self.first_offsets:
+            return [own or f"{self.partition}-{first}" for own, first in zip(ids, self.first_offsets, strict=True)]
+        return ids
 
     def _read_names(self, column: str) -> list[str]:
         return quick.names(self.columns[column]) or self.each(column, name_of)

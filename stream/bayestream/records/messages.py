@@ -17,11 +17,12 @@ class Messages:
     partition: int = 0
     # In seconds. Only a model with a half-life needs them.
     timestamps: Sequence[float] = ()
+    # Only where labels are delayed: the offset at which each record first came.
+    first_offsets: Sequence[int] = ()
 
     def __getitem__(self, part: slice) -> "Messages":
-        return Messages(
-            self.values[part], self.headers[part], self.offsets[part], self.partition, self.timestamps[part]
-        )
+        values, headers, offsets = self.values[part], self.headers[part], self.offsets[part]
+        return Messages(values, headers, offsets, self.partition, self.timestamps[part], self.first_offsets[part])
 
     def take(self, rows: Sequence[int]) -> "Messages":
         values, headers, offsets, timestamps = (

@@ -10,7 +10,7 @@ import msgspec
 
 from bayestream.config import Config
 from bayestream.records.messages import Partition
-from bayestream.service.broker import Broker, Committed, Note, Settings, Topic, Topics
+from bayestream.service.broker import Broker, Committed, Note, Settings, Span, Topic, Topics
 from bayestream.service.clients import client_failures
 from bayestream.service.log_reader import LogReader
 
@@ -34,6 +34,11 @@ def bookmarks_topic(broker: Broker, config: Config) -> Topic | None:
     return topic if topic and topic.may_read_and_write else None
 
 
+def await_settled(broker: Broker, topic: Topic, keep_alive: Callable[[], None]) -> Span:
+    """The topic's span, once each transaction that has written to it until now has ended."""
+    return broker.await_span(topic, broker.span(topic, committed_only=False).end, keep_alive)
+
+
 def read_bookmarks(
     broker: Broker, config: Config, topics: Topics, wanted: Iterable[Partition], keep_alive: Callable[[], None]
 ) -> dict[Partition, Committed]:
@@ -42,8 +47,7 @@ def read_bookmarks(
     topic, found = bookmarks_topic(broker, config) if missing else None, dict[Partition, Committed]()
     if topic is None:
         return found
-    written = broker.span(topic, committed_only=False).end
-    (first, end), window = broker.await_span(topic, written, keep_alive), FIRST_WINDOW
+    (first, end), window = await_settled(broker, topic, keep_alive), FIRST_WINDOW
     with closing(LogReader(broker.servers, config.group)) as reader, client_failures():
         while missing and end > first:
             start = max(end - window, first)

@@ -65,7 +65,19 @@ class Span(NamedTuple):
     end: int
 
 
-class Note(msgspec.Struct):
+class Outputs(msgspec.Struct, frozen=True):
+    """Where a model publishes since its last part in a promotion."""
+
+    # The model whose config names these topics.
+    owner: str
+    predictions: str
+    rejected: str
+    # The other model in that promotion, and whether it was this one that was promoted.
+    partner: str
+    is_promoted: bool
+
+
+class Note(msgspec.Struct, omit_defaults=True):
     """Committed with each group offset."""
 
     identity: str
@@ -77,6 +89,11 @@ class Note(msgspec.Struct):
     last_read: LastRead | None = None
     # Where the log was last cut, and `rejects_end` then. Earlier rejects from there on were of records now gone.
     cut: tuple[int, int] = (0, 0)
+    # Whether the worker that wrote this waits for a promotion that is under way.
+    heeds_promotions: bool = False
+    outputs: Outputs | None = None
+    # A promotion may take the offset back from here, which is then no sign of tampering.
+    handed_back_from: int = 0
 
 
 class Committed(NamedTuple):

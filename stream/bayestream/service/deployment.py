@@ -1,7 +1,7 @@
 """A model on its two servers: its topics, its place in Redis, and whether the two still agree."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from bayestream.config import Config
 from bayestream.config.servers import Servers
 from bayestream.errors import BayestreamError, StaleError, UnavailableError
+from bayestream.files.configs import is_shipped
 from bayestream.records.messages import Partition
 from bayestream.service.bookmarks import BOOKMARK_SETTINGS, read_bookmarks
-from bayestream.service.broker import Broker, Committed, Span, Topics, partitions_of
+from bayestream.service.broker import Broker, Committed, Outputs, Span, Topics, partitions_of
 from bayestream.store.connection import Connection
 from bayestream.store.export_file import Export, write_export
 from bayestream.store.feed import FeedReader
@@ -24,15 +25,20 @@ log = logging.getLogger(__name__)
 
 Start = Literal["earliest", "latest"]
 # These refer to offsets, which mean nothing once the model starts from somewhere else.
-OFFSET_TABLES = ("ledger:", "waiting:")
+OFFSET_TABLES = ("ledger:", "snapshots:", "waiting:")
 EXPORT_TRIES = 5
 
 
 class Deployment:
-    """`reference` is how the user named the model, for the commands that errors suggest."""
+    """`reference` is how the user named the model, for the commands that errors suggest.
+
+    `config` starts as `written`. It follows a promotion, and for a shipped model the meaning of what is stored.
+    """
 
     def __init__(self, config: Config, servers: Servers, reference: str = "MODEL") -> None:
-        self.config = config
+        self.config = self.written = config
+        self.outputs: Outputs | None = None
+        self._stored: Config | None = None
         self.reference = reference
         self.broker = Broker(servers)
         self.store = ModelStore(Connection(servers), config.name)
@@ -64,8 +70,11 @@ class Deployment:
                     f"the group {self.config.group} has offsets, but Redis has no model {self.config.name}. If --redis "
                     f"is right, restore it with `bayestream import {self.reference} FILE`, or {self._reset_advice()}"
                 )
+            self._stored = None
+            self._settle_config()
             self.store.create(self._new_head(topics, self.config.input.start))
             head = self.store.existing_head()
+        self._keep_meaning(head.meta)
         if differences := head.meta.differences(self.config):
             raise BayestreamError(
                 f"the model in Redis was counted under other settings: {', '.join(differences[:8])}. Put them back, "
@@ -74,6 +83,21 @@ class Deployment:
         if moved := self._other_topic(head.meta, topics):
             raise BayestreamError(f"{moved} since the model read it. {self._move_advice()}")
         return head
+
+    @property
+    def in_place_of(self) -> str | None:
+        return self.outputs.owner if self.outputs and self.outputs.owner != self.config.name else None
+
+    def follow_promotions(self, topics: Topics, known: Iterable[Committed] = ()) -> None:
+        """A promotion changes the notes of all partitions at once, so any of them will tell."""
+        notes = [own.note for own in known if own.note]
+        if topics and not notes:
+            notes = [own.note for own in self.broker.committed(self.config.group, topics).values() if own.note]
+        if topics and not notes:
+            bookmarks = read_bookmarks(self.broker, self.config, topics, partitions_of(topics), lambda: None)
+            notes = [own.note for own in bookmarks.values() if own.note]
+        self.outputs = next((note.outputs for note in notes if note.outputs), None)
+        self._settle_config()
 
     def committed(self, topics: Topics) -> dict[Partition, Committed]:
         return self.with_bookmarks(topics, partitions_of(topics), self.broker.committed(self.config.group, topics))
@@ -106,7 +130,8 @@ class Deployment:
                 + self._move_advice()
             )
         has_learned = head.offsets.get(str(partition), stored) != head.starts.get(str(partition))
-        if committed and committed.offset < stored and has_learned:
+        handed_back_from = committed.note.handed_back_from if committed and committed.note else 0
+        if committed and max(committed.offset, handed_back_from) < stored and has_learned:
             raise BayestreamError(
                 f"the group {group} was moved back to offset {committed.offset} of {place}, but the model has "
                 f"learned up to {stored}. Move it forward with {self._group_command(partition, stored)}, or run "
@@ -136,6 +161,7 @@ class Deployment:
     def restore(self, path: Path, start: Start | None) -> None:
         """With no `start` the model goes on from the export's own offsets, and replays what came after."""
         export = Export(path)
+        self._keep_meaning(export.head.meta)
         if differences := export.head.meta.differences(self.config):
             raise BayestreamError(
                 f"{path} is an export of {export.head.meta.stored_config().name}, counted under other settings: "
@@ -158,10 +184,28 @@ class Deployment:
         )
         return self.store.replace(head, export.changes())
 
+    def _keep_meaning(self, meta: Meta) -> None:
+        """A shipped config may have moved on since the model was counted, through no choice of the user's."""
+        was_kept, name = self._stored is not None, self.written.name
+        self._stored = meta.stored_config() if is_shipped(self.reference) and meta.differences(self.written) else None
+        if self._stored and not was_kept:
+            log.warning(
+                "%s keeps the fields that it was counted with. To move to those now shipped, run them beside it under "
+                "another name and then `bayestream promote` that, as docs/operations.md describes",
+                name,
+            )
+        self._settle_config()
+
+    def _settle_config(self) -> None:
+        config = self.written.with_meaning_of(self._stored) if self._stored else self.written
+        if self.outputs and self.in_place_of:
+            output = replace(config.output, topic=self.outputs.predictions, rejected_topic=self.outputs.rejected)
+            config = replace(config, output=output)
+        self.config = config
+
     def _new_head(self, topics: Topics, start: Start) -> Head:
-        offsets = {
-            str(at): span.first if start == "earliest" else span.end for at, span in self.broker.spans(topics).items()
-        }
+        spans = self.broker.spans(topics)
+        offsets = {str(at): span.first if start == "earliest" else span.end for at, span in spans.items()}
         notes = [found.note for found in self.committed(topics).values() if found.note]
         earlier = self.store.head()
         meta = Meta(
@@ -171,6 +215,7 @@ class Deployment:
             cluster_id=self.broker.cluster_id(),
             events_topic_id=topics["events"].id,
             labels_topic_id=topics["labels"].id if "labels" in topics else "",
+            label_ends=" ".join(str(span.end) for at, span in sorted(spans.items()) if at.stream == "labels"),
         )
         is_same_log = earlier is not None and not self._other_topic(earlier.meta, topics)
         return Head(meta, offsets, offsets, published=earlier.known_published() if earlier and is_same_log else {})

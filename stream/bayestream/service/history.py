@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
-from bayestream.config import Config
 from bayestream.errors import RecordError
-from bayestream.service.broker import Broker
 from bayestream.service.clients import client_failures
-from bayestream.service.late_labels import read_label
+from bayestream.service.deployment import Deployment
 from bayestream.service.log_reader import LogReader
+from bayestream.service.waiting_labels import read_label
 
 
-def latest_values(broker: Broker, config: Config, name: str, most: int) -> Iterator[bytes]:
+def _latest_values(deployment: Deployment, name: str, most: int) -> Iterator[bytes]:
     """Of about the last `most` offsets, shared among the topic's partitions. A topic that is missing has none."""
+    broker, config = deployment.broker, deployment.config
     topic = broker.optional_topic(name)
     spans = broker.spans({"events": topic}) if topic else {}
     with closing(LogReader(broker.servers, config.group)) as reader, client_failures():
@@ -23,11 +23,19 @@ def latest_values(broker: Broker, config: Config, name: str, most: int) -> Itera
                 yield message.value() or b""
 
 
-def latest_labels(broker: Broker, config: Config, most: int) -> dict[str, str]:
-    """Each id's last label, which is empty if it was taken back."""
-    labels = {}
-    for value in latest_values(broker, config, config.labels_topic, most) if config.has_ledger else ():
+def latest_predictions(deployment: Deployment, most: int) -> Iterator[bytes]:
+    """From the model's own topic, and from the one that a promotion has given it."""
+    own = deployment.config.predictions_topic
+    deployment.follow_promotions(deployment.broker.input_topics(deployment.config))
+    for name in dict.fromkeys([own, deployment.config.predictions_topic]):
+        yield from _latest_values(deployment, name, most)
+
+
+def latest_labels(deployment: Deployment, most: int) -> dict[tuple[str, str], str]:
+    """The last label for each id and tenant, which is empty if it was taken back."""
+    labels, config = {}, deployment.config
+    for value in _latest_values(deployment, config.labels_topic, most) if config.has_ledger else ():
         with suppress(RecordError):
-            id_, label = read_label(config, value)
-            labels[id_] = label
+            id_, label, tenant = read_label(config, value)
+            labels[id_, tenant] = label
     return labels

@@ -4,24 +4,17 @@ import time
 from collections import deque
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from bayestream import limits
-from bayestream.config import Config, column_names
-from bayestream.config.names import name_of
 from bayestream.engine import Engine, Reject, Source, encode, slices
 from bayestream.errors import RecordError, describe
-from bayestream.formats.json.lenient import decode_object
 from bayestream.models.classifier.kind import Classifier
 from bayestream.models.kind import Mode
-from bayestream.records.batch import Records
-from bayestream.records.columns import join_ids
+from bayestream.models.ledger.index import AMBIGUOUS, UNKNOWN
 from bayestream.records.messages import Messages, Partition
-from bayestream.tables.changes import Change
-from bayestream.tables.table import Table
+from bayestream.service.waiting_labels import LateLabel, Waiting, read_label
 
 LABELS_AT_ONCE = 1000
 RETRY_SECONDS = 0.25
@@ -34,55 +27,6 @@ Reread = Callable[[int, Sequence[int]], tuple[Messages, int]]
 Screen = Callable[
     [Hashable, Sequence[Hashable], Callable[[slice], Iterable[object]]], Iterator[tuple[slice, str | None]]
 ]
-
-
-class LateLabel(NamedTuple):
-    partition: int
-    offset: int
-    id: str
-    # Empty to take the label back.
-    label: str
-
-
-class Waiting(Table):
-    """Labels that have been read but not yet learned, each with the time when it stops waiting."""
-
-    name = "waiting"
-
-    def __init__(self) -> None:
-        self.due: dict[LateLabel, float] = {}
-        self._added: dict[LateLabel, float] = {}
-        self._removed: list[LateLabel] = []
-
-    def add(self, label: LateLabel, due: float) -> None:
-        self.due[label] = self._added[label] = due
-
-    def remove(self, label: LateLabel) -> None:
-        del self.due[label]
-        if self._added.pop(label, None) is None:
-            self._removed.append(label)
-
-    @property
-    def unsaved(self) -> int:
-        return 2 * (len(self._added) + len(self._removed))
-
-    def drain(self) -> Iterable[Change]:
-        added, removed, self._added, self._removed = self._added, self._removed, {}, []
-        changes = [
-            Change("waiting:labels", "set", [encode(label).decode() for label in added], [*added.values()]),
-            Change("waiting:labels", "remove", [encode(label).decode() for label in removed], [0] * len(removed)),
-        ]
-        return [change for change in changes if change.cells]
-
-    def merge(self, part: str, change: Change) -> None:
-        for cell, due in zip(change.cells, change.values, strict=True):
-            label = msgspec.json.decode(cell, type=LateLabel)
-            self.due[label] = due
-            if change.merge == "remove":
-                del self.due[label]
-
-    def dump(self) -> Iterable[Change]:
-        return []
 
 
 class LabelLearner:
@@ -99,6 +43,7 @@ class LabelLearner:
         # Sorted by where their records are, so that one pass over the topic finds them all.
         self._ready: deque[tuple[tuple[int, int], LateLabel]] = deque()
         self._unknown: list[LateLabel] = []
+        self._ambiguous: list[LateLabel] = []
         self._next_look = 0.0
 
     @property
@@ -108,6 +53,10 @@ class LabelLearner:
     @property
     def is_busy(self) -> bool:
         return bool(self._ready)
+
+    @property
+    def take_backs(self) -> int:
+        return sum(not label.label for label in self.waiting.due)
 
     @property
     def is_done(self) -> bool:
@@ -156,6 +105,10 @@ class LabelLearner:
     def learn_some(self) -> Iterator[list[Reject]]:
         if not self._ready and self.waiting.due and time.monotonic() >= self._next_look:
             self._look()
+        ambiguous, self._ambiguous = self._ambiguous, []
+        yield from self._give_up(
+            ambiguous, lambda label: f"several tenants have a record with id {describe(label.id)}. Name the tenant."
+        )
         if self._ready:
             yield from self._learn_ready()
         elif self.classifier.role.leads and self.ledger.twins:
@@ -164,10 +117,14 @@ class LabelLearner:
     def _own(self) -> list[LateLabel]:
         return [label for label in self.waiting.due if label.partition in self.partitions]
 
+    def _find(self, labels: list[LateLabel]) -> list[int]:
+        return list(self.ledger.find([label.id for label in labels], [label.tenant for label in labels]).tolist())
+
     def _look(self) -> None:
         own = self._own()
-        positions = self.ledger.find([label.id for label in own]).tolist()
-        self._unknown = [label for label, position in zip(own, positions, strict=True) if position < 0]
+        positions = self._find(own)
+        self._unknown = [label for label, position in zip(own, positions, strict=True) if position == UNKNOWN]
+        self._ambiguous = [label for label, position in zip(own, positions, strict=True) if position == AMBIGUOUS]
         found = ((self.ledger.source(at), label) for label, at in zip(own, positions, strict=True) if at >= 0)
         self._ready = deque(sorted(found))
         self._next_look = time.monotonic() + RETRY_SECONDS
@@ -177,7 +134,7 @@ class LabelLearner:
         ahead = list(takewhile(lambda item: item[0][0] == partition, islice(self._ready, LABELS_AT_ONCE)))
         messages, dealt_with = self.reread(partition, [source[1] for source, _ in ahead])
         taken = [self._ready.popleft() for _ in range(dealt_with)]
-        positions = self.ledger.find([label.id for _, label in taken]).tolist()
+        positions = self._find([label for _, label in taken])
         # An entry that has moved since, with a repeat of its record, waits for the next look.
         current = [
             (source[1], label, at)
@@ -188,7 +145,9 @@ class LabelLearner:
         deleted = [label for offset, label, _ in current if offset not in kept]
         yield from self._give_up(deleted, lambda label: f"Kafka has deleted the record with id {describe(label.id)}")
         current = [item for item in current if item[0] in kept]
-        for index, problem in self._relabel(messages, [(offset, label.label, at) for offset, label, at in current]):
+        for index, problem in self._relabel(
+            messages, [(offset, label.label, at, label.tenant) for offset, label, at in current]
+        ):
             rejects = [self._reject(current[at][1], reason) for at, reason in problem.items()]
             for _, label, _ in current[index]:
                 self.waiting.remove(label)
@@ -203,7 +162,7 @@ class LabelLearner:
         messages, dealt_with = self.reread(surplus[0][0][0], [source[1] for source, _ in surplus])
         kept = set(messages.offsets)
         for _ in self._relabel(
-            messages, [(source[1], "", at) for source, at in surplus[:dealt_with] if source[1] in kept]
+            messages, [(source[1], "", at, "") for source, at in surplus[:dealt_with] if source[1] in kept]
         ):
             yield []
         for _, position in surplus[:dealt_with]:
@@ -212,23 +171,33 @@ class LabelLearner:
         yield []
 
     def _relabel(
-        self, messages: Messages, wanted: list[tuple[int, str, int]]
+        self, messages: Messages, wanted: list[tuple[int, str, int, str]]
     ) -> Iterator[tuple[slice, dict[int, str]]]:
-        """`wanted` holds an offset, a label and a ledger entry each. Yields which are done, and their problems."""
+        """`wanted` holds an offset, a label, a ledger entry and a tenant or none.
+
+        Yields which are done, and their problems.
+        """
         rows = {offset: row for row, offset in enumerate(messages.offsets)}
-        ordered = messages.take([rows[offset] for offset, _, _ in wanted])
+        ordered = messages.take([rows[offset] for offset, *_ in wanted])
 
         def learn(part: slice) -> Iterator[tuple[slice, dict[int, str]]]:
             for first, last in slices(ordered.values[part]):
                 start, stop = part.start + first, part.start + last
-                _, labels, entries = zip(*wanted[start:stop], strict=True)
+                _, labels, entries, tenants = zip(*wanted[start:stop], strict=True)
                 records = self.engine.decode(ordered[start:stop])
                 records.columns[self.config.input.label] = list(labels)
+                for index, own in enumerate(
+                    records.names(self.config.input.tenant) if self.config.input.tenant else ()
+                ):
+                    if tenants[index] not in ("", own):
+                        records.reject(
+                            index, f"the record with this id is not of the tenant {describe(tenants[index])}"
+                        )
                 for done in self.classifier.score_and_learn(records, Mode(answer=False), np.array(entries)):
                     problems = {start + at: why for at, why in records.problems.items() if done.start <= at < done.stop}
                     yield slice(start + done.start, start + done.stop), problems
 
-        keys = [(messages.partition, offset, label) for offset, label, _ in wanted]
+        keys = [(messages.partition, offset, label) for offset, label, *_ in wanted]
         for part, cause in self.screen("late labels", keys, learn):
             yield from [(part, {part.start: cause})] if cause else learn(part)
 
@@ -240,24 +209,7 @@ class LabelLearner:
             yield [self._reject(label, reason(label)) for label in some]
 
     def _reject(self, label: LateLabel, reason: str) -> Reject:
-        value = encode({"id": label.id, "label": label.label or None})
+        value = encode(
+            {"id": label.id, "label": label.label or None} | ({"tenant": label.tenant} if label.tenant else {})
+        )
         return self.engine.reject(reason, self.config.labels_topic, Source(label.partition, label.offset), value)
-
-
-def read_label(config: Config, value: bytes | None) -> tuple[str, str]:
-    """The id and the label in a message of the labels topic."""
-    if len(value or b"") > limits.LABEL_BYTES:
-        raise RecordError(f"too large: a label may have {limits.LABEL_BYTES} bytes")
-    message = decode_object(value)
-    if "label" not in message:
-        raise RecordError('a label is {"id": ..., "label": ...}, with null to take it back')
-    parts: Any = message.get("id")
-    is_several = isinstance(parts, list) and len(parts) == len(column_names(config.input.id))
-    (id_,) = join_ids([[name_of(part)] for part in (parts if is_several else [parts])])
-    if not id_:
-        raise RecordError("the label has no id")
-    check = Records(config, 1, {config.input.label: [message["label"]]})
-    (label,) = check.labels()
-    if check.problems:
-        raise RecordError(check.problems[0])
-    return id_, label

@@ -34,7 +34,7 @@ local function dated(count, time)
   return string.format('%.17g@%.17g', count, time)
 end
 
--- Each merge returns the cells' new values, with false for a cell that goes.
+-- Each merge returns the cells' new values, with false for a cell that goes. `before` is the change before this one.
 local merges = {}
 
 function merges.add(key, cells, values, as_of, half_life)
@@ -71,34 +71,25 @@ function merges.set(key, _, values, as_of)
   return values
 end
 
+function merges.swap(key, cells, values)
+  local stored = read(key, cells)
+  for i = 1, #cells do
+    local held = number_in(stored[i] or '0', key)
+    if held ~= values[i] and held ~= values[#cells + i] then refuse('STALE another worker spelled a new class another way') end
+    stored[i] = values[i]
+  end
+  return stored
+end
+
 function merges.remove(key, cells)
   local stored = read(key, cells)
   for i = 1, #cells do stored[i] = false end
   return stored
 end
 
--- As _merged in models/classifier/likelihoods/gaussian.py.
-function merges.moments(key, cells, values, as_of, half_life)
-  local stored, now = read(key, cells), as_of[1]
-  local n, time = number_in(stored[1] or '0', key, now, half_life)
-  local mean, m2 = number_in(stored[2] or '0', key), number_in(stored[3] or '0', key, now, half_life)
-  local weight = now and 0.5 ^ ((time - now) / half_life) or 1
-  for i = 1, #values, 3 do
-    local more, gap = values[i] * weight, values[i + 1] - mean
-    local total = n + more
-    if total <= ROUNDING * n then
-      n, mean, m2 = 0, 0, 0
-    else
-      local spread = m2 + values[i + 2] * weight + gap * gap * (n * more / total)
-      n, mean, m2 = total, mean + gap * (more / total), spread > 1e-13 * m2 and spread or 0
-    end
-  end
-  if n == 0 then return {false, false, false} end
-  return {now and dated(n, time) or n, mean, now and dated(m2, time) or m2}
-end
-
-function merges.softmax(key, cells, log_priors, _, _, evidence)
+function merges.softmax(key, cells, log_priors, _, _, before)
   redis.call('HLEN', key)
+  local evidence = before.results
   local chances, best, total = {}, -math.huge, 0
   for i = 1, #cells do best = math.max(best, log_priors[i] + evidence[i]) end
   for i = 1, #cells do
@@ -120,13 +111,14 @@ local function check_patches(key, patches)
 end
 
 local function plan(prefix, changes, half_life)
-  require_commands('EXISTS HDEL HLEN HSET SETRANGE UNLINK')
-  local results = {}
+  require_commands('EXISTS HDEL HGETALL HLEN HSET SETRANGE UNLINK')
+  local results, before = {}, {}
   for number, change in ipairs(changes) do
     local key, merge = prefix .. change[1], change[2]
     if merge == 'drop' then dropped[key] = true end
     if merge == 'patch' then check_patches(key, change[6]) end
-    results[number] = merges[merge] and merges[merge](key, change[3], change[4], change[5], half_life, results[number - 1]) or {}
+    results[number] = merges[merge] and merges[merge](key, change[3], change[4], change[5], half_life, before) or {}
+    before = {key = key, cells = change[3], results = results[number]}
   end
   return results
 end

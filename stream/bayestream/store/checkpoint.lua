@@ -2,6 +2,7 @@
 -- Adds one worker's changes, moves its offsets and appends to the feed: all of it, or nothing.
 --include checks.lua
 --include changes.lua
+--include moments.lua
 
 local meta, claims, marks, feed, tables, workers, history, metrics, last_read, classes = unpack(KEYS, 1, 10)
 local prefix, epoch, token, next_token, half_life, page_bytes, worker, status, packed_moves, packed_changes = unpack(ARGV)

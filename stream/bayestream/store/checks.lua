@@ -6,8 +6,8 @@ end
 
 -- Each command with as many arguments as it needs.
 local ARGUMENTS = {
-  EXISTS = 1, HDEL = 2, HGET = 2, HLEN = 1, HMGET = 2, HRANDFIELD = 1, HSET = 3, HSETNX = 3, DEL = 1, RENAME = 2,
-  SET = 2, SETRANGE = 3, UNLINK = 1, XADD = 4,
+  EXISTS = 1, HDEL = 2, HGET = 2, HGETALL = 1, HLEN = 1, HMGET = 2, HRANDFIELD = 1, HSET = 3, HSETNX = 3, DEL = 1,
+  RENAME = 2, SET = 2, SETRANGE = 3, UNLINK = 1, XADD = 4,
 }
 
 local function require_commands(commands)

@@ -27,6 +27,8 @@ class Meta(msgspec.Struct, kw_only=True):
     cluster_id: str
     events_topic_id: str
     labels_topic_id: str = ""
+    # Where each partition of the labels topic ended when the epoch began, with spaces between.
+    label_ends: str = ""
     feed_end: int = 0
     feed_stamp: str = ""
     saved_at: int = 0

@@ -10,12 +10,13 @@ from bayestream.kernels.framing import STRING, STRING_HEADER, framed
 #   add      the sum; a cell that reaches zero is removed
 #   sum      the sum, which may be zero, negative or minus infinity
 #   set      the latest writer wins
-#   moments  the cells n, mean and m2, merged with each three values in turn by Chan's formula
+#   swap     as set, with a second value for each cell: unless it holds one of the two, the checkpoint is refused
+#   moments  each three cells are an n, a mean and an m2, and are merged by Chan's formula with their next six values
 #   softmax  values are log priors, added to the result of the change before and normalised
 #   remove   the cells go
 #   drop     the whole table goes
 #   patch    the table is a page of bytes, and `patches` overwrite parts of it
-Merge = Literal["add", "sum", "set", "moments", "softmax", "remove", "drop", "patch"]
+Merge = Literal["add", "sum", "set", "swap", "moments", "softmax", "remove", "drop", "patch"]
 PAGE_BYTES = 65_500
 
 

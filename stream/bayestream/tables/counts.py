@@ -39,6 +39,7 @@ Unpacker = Callable[[Array, int], list[str]]
 
 class CountTable(Table):
     fades = True
+    tallies_recurring = False
 
     def __init__(self, name: str, labels: Labels, max_cells: int, is_cleared: bool = False) -> None:
         """If it `is_cleared`, the kernel that counts empties it when it is full."""
@@ -83,6 +84,7 @@ class CountTable(Table):
                 text=_grown(table.text, sizes[TEXT], text),
                 journal=_grown(table.journal, sizes[JOURNAL], more),
                 totals=widen(table.totals, width),
+                recurring=widen(table.recurring, width * self.tallies_recurring),
             )
             if 2 * (sizes[ROWS] + more) > len(table.slots):
                 self.arrays = self.arrays._replace(slots=sparse.slots_for(sizes[ROWS] + more))
@@ -202,12 +204,19 @@ class CountTable(Table):
             return
         is_kept, delta = table.rows["size"][: table.sizes[ROWS]] > 0, self._delta.take()
         is_kept[delta["row"]] = True
-        copy = _empty(len(table.rows), len(table.cells), len(table.text))._replace(totals=table.totals)
+        copy = _empty(len(table.rows), len(table.cells), len(table.text))
+        copy = copy._replace(totals=table.totals, recurring=table.recurring)
         copy.sizes[[VOCABULARY, LIVE_CELLS]] = table.sizes[[VOCABULARY, LIVE_CELLS]]
         sparse.copy_rows(table, np.flatnonzero(is_kept), copy)
         self.arrays, self._settled = copy, 0
         delta["row"] = is_kept.cumsum()[delta["row"]] - 1
         self._delta.add(delta)
+
+
+class RecurringTable(CountTable):
+    """Also keeps each class's total over the tokens that recur."""
+
+    tallies_recurring = True
 
 
 def _left_packed(packed: Array, count: int) -> list[str]:
@@ -217,8 +226,8 @@ def _left_packed(packed: Array, count: int) -> list[str]:
 
 def _empty(rows: int, cells: int, text: int) -> Sparse:
     # `find_known` reads row 0 even of an empty table.
-    contents = np.zeros(rows or 1, ROW), np.empty(cells, CELL), np.empty(text, np.uint8)
-    return Sparse(sparse.slots_for(rows), *contents, np.zeros(0), np.empty(0, JOURNAL_ENTRY), np.zeros(6, np.int64))
+    contents = np.zeros(rows or 1, ROW), np.empty(cells, CELL), np.empty(text, np.uint8), np.zeros(0), np.zeros(0)
+    return Sparse(sparse.slots_for(rows), *contents, np.empty(0, JOURNAL_ENTRY), np.zeros(6, np.int64))
 
 
 def _grown(array: Array, used: int, more: int) -> Array:

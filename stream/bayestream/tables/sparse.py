@@ -27,6 +27,8 @@ ROUNDING = 1e-9
 # Forgetting stops here, so that a cell goes only by being pruned, in memory as in Redis.
 FAINTEST = 1e-200
 AHEAD = 2
+# A token recurs once its counts add up to more than this.
+RECURRING = 2.5
 
 
 class Sparse(NamedTuple):
@@ -37,6 +39,8 @@ class Sparse(NamedTuple):
     cells: Array
     text: Array
     totals: Array
+    # The totals over recurring tokens alone. It is empty in a table that has no use for them.
+    recurring: Array
     # Each addition in order, so that a checkpoint can end at any record.
     journal: Array
     sizes: Array
@@ -177,6 +181,17 @@ def _append_cell(table: Sparse, index: int, column: int) -> None:
 
 
 @kernel_step
+def _tally_recurring(table: Sparse, index: int, sign: float) -> None:
+    first, total = np.uint32(table.rows[index].first), 0.0
+    cells = table.cells[first : first + np.uint32(table.rows[index].size)]
+    for cell in cells:
+        total += cell.count
+    if total > RECURRING:
+        for cell in cells:
+            table.recurring[np.uint64(cell.column)] += sign * cell.count
+
+
+@kernel_step
 def update(table: Sparse, index: int, column: int, amount: float, overwrite: bool) -> tuple[float, float]:
     """Adds to a cell or sets it, never below zero. Returns its count before and after."""
     row = table.rows[index]
@@ -189,9 +204,14 @@ def update(table: Sparse, index: int, column: int, amount: float, overwrite: boo
         _append_cell(table, index, column)
     cell = table.cells[np.uint32(row.first + offset)]
     before = cell.count
-    cell.count = after = amount if overwrite else before + amount
-    if after <= ROUNDING * before:
-        after = 0.0
+    after = amount if overwrite else before + amount
+    after = 0.0 if after <= ROUNDING * before else after
+    if len(table.recurring):
+        _tally_recurring(table, index, -1.0)
+    cell.count = after
+    if len(table.recurring):
+        _tally_recurring(table, index, 1.0)
+    if not after:
         row.size -= 1
         table.cells[row.first + offset] = table.cells[row.first + row.size]
         table.sizes[VOCABULARY] -= row.size == 0
@@ -244,10 +264,13 @@ def clear(table: Sparse, record: int) -> None:
 @kernel
 def fade(table: Sparse, factor: float) -> None:
     table.totals[:] = 0.0
-    for row in table.rows[: table.sizes[ROWS]]:
+    table.recurring[:] = 0.0
+    for index, row in enumerate(table.rows[: table.sizes[ROWS]]):
         for cell in table.cells[row.first : row.first + row.size]:
             cell.count = max(cell.count * factor, FAINTEST)
             table.totals[cell.column] += cell.count
+        if len(table.recurring):
+            _tally_recurring(table, index, 1.0)
 
 
 @kernel

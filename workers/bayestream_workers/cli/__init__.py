@@ -30,6 +30,7 @@ EXAMPLES: dict[Callable[..., None], str] = {
     inspect.explain: "bayestream explain spam suspicious.eml",
     offline.evaluate: "bayestream evaluate iris iris.csv --folds 10",
     comparing.compare: "bayestream compare crime crime2.toml --on reports.csv",
+    service.promote: "bayestream promote crime2.toml crime",
     service.export: "bayestream export spam spam.bayes",
     service.import_: "bayestream import spam spam.bayes --start latest",
     service.reset: "bayestream reset crime --relearn",

@@ -1,6 +1,5 @@
 """The command that judges models side by side."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -31,13 +30,12 @@ def compare(
     redis: options.RedisOption = None,
 ) -> None:
     """Judge models on the same records: on the files after --on, or else by what they have published."""
-    from bayestream.config.servers import Servers
     from bayestream.files.configs import load_config
+    from bayestream.files.mixing import minds_order, mixed
     from bayestream.files.reader import FileReader
     from bayestream.files.sources import Options
     from bayestream.offline import comparison
-    from bayestream.service.broker import Broker
-    from bayestream.service.history import latest_labels, latest_values
+    from bayestream.service.history import latest_labels, latest_predictions
     from bayestream_workers.cli.views import comparison_lines
 
     models, paths = _split_at_on(models)
@@ -47,13 +45,15 @@ def compare(
     if not paths and len({own.config.events_topic for own in verdicts.values()}) > 1:
         raise ConfigError("these models read different topics. Give files to compare them on, with --on.")
     reading = Options(label, label_from_folder, False, format_, encoding, decimal, options.split_columns(columns))
-    with closing(Broker(Servers.from_environment(kafka, redis))) as broker, progress("Comparing") as advance:
-        for own in verdicts.values():
+    is_mixed = label_from_folder and any(minds_order(own.config) for own in verdicts.values())
+    with progress("Comparing") as advance:
+        for model, own in verdicts.items():
             if paths:
-                own.read_files(FileReader(own.config, reading, Skips()).read(paths), advance)
+                messages = FileReader(own.config, reading, Skips()).read(paths)
+                own.read_files(mixed(own.config, messages) if is_mixed else messages, advance)
             else:
-                published = latest_values(broker, own.config, own.config.predictions_topic, last)
-                own.read(published, latest_labels(broker, own.config, 2 * last))
+                with options.deployed(model, kafka, redis) as deployment:
+                    own.read(latest_predictions(deployment, last), latest_labels(deployment, 2 * last))
     report = comparison.compare(verdicts)
     if as_json:
         options.emit_json(report)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,10 +39,14 @@ class SendCounter:
         self.advance, self.should_stop = advance, should_stop
         self.count = self.without_id = 0
 
-    def __call__(self, messages: Iterable["ProducerRecord"]) -> Iterator["ProducerRecord"]:
+    def until_stopped(self, messages: Iterable["ProducerRecord"]) -> Iterator["ProducerRecord"]:
         for message in messages:
             if self.should_stop():
                 raise KeyboardInterrupt
+            yield message
+
+    def __call__(self, messages: Iterable["ProducerRecord"]) -> Iterator["ProducerRecord"]:
+        for message in self.until_stopped(messages):
             yield message
             self.count += 1
             self.without_id += not message.id
@@ -67,6 +72,7 @@ def send(
 ) -> None:
     """Send files to the model's input topic."""
     from bayestream.client import Client
+    from bayestream.files.mixing import minds_order, mixed
     from bayestream.files.reader import FileReader
     from bayestream.files.sources import Options, require_paths
     from bayestream_workers.worker.supervisor import StopSignal
@@ -89,8 +95,10 @@ def send(
     try:
         with progress(f"Sending to {topic}") as advance, client:
             counter = SendCounter(advance, should_stop)
-            for messages, digest in reader.files(paths):
-                client.send_file(counter(messages), digest)
+            messages: Iterable[ProducerRecord] = chain.from_iterable(starmap(client.marked, reader.files(paths)))
+            if (learn_only or label_from_folder) and label is None and not is_piped and minds_order(config):
+                messages = mixed(config, counter.until_stopped(messages))
+            client.send_all(counter(messages))
     except (BayestreamError, KeyboardInterrupt) as error:
         with suppress(BayestreamError):
             client.close()
@@ -111,6 +119,7 @@ def label(
     id_: Annotated[str, typer.Argument(metavar="ID", help="As in the record's prediction.")],
     label: Annotated[str | None, typer.Argument(help="The right label.")] = None,
     forget: Annotated[bool, typer.Option("--forget", help="Take the record's label back.")] = False,
+    tenant: Annotated[str | None, typer.Option(help="Whose record it is, if tenants may share the id.")] = None,
     kafka: KafkaOption = None,
     redis: RedisOption = None,
 ) -> None:
@@ -121,7 +130,7 @@ def label(
         raise ConfigError("give a label or --forget.")
     with Client(model, kafka, redis) as client:
         _require_allowed(client.config, label)
-        client.label(id_, label)
+        client.label(id_, label, tenant)
     emit(f"sent to {client.config.labels_topic}")
 
 

@@ -84,6 +84,9 @@ def evaluate(
     folds: Annotated[int | None, typer.Option(min=2, help="Cross-validate over stratified folds.")] = None,
     holdout: Annotated[float | None, typer.Option(help="Score this fraction, chosen at random.")] = None,
     seed: Annotated[int | None, typer.Option(help="For --holdout. With --folds it shuffles.")] = None,
+    label_delay: Annotated[
+        int, typer.Option(min=0, help="Learn each label only after this many more records were scored.")
+    ] = 0,
     predictions: Annotated[Path | None, typer.Option(help="Write what the service would publish.")] = None,
     show_errors: Annotated[bool, typer.Option("--show-errors", help="List the misfiled records.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Draw to this PNG file.")] = None,
@@ -103,13 +106,14 @@ def evaluate(
 ) -> None:
     """Measure a model on files, with no servers. By default each record is scored and then learned."""
     from bayestream.files.configs import load_config
+    from bayestream.files.mixing import minds_order, mixed
     from bayestream.files.reader import FileReader
     from bayestream.files.sources import Options, require_paths
     from bayestream.offline.evaluation import Evaluation, random_holdout, stratified_folds, without_field
     from bayestream_workers.cli.views import report_lines
 
-    if sum(choice is not None for choice in (test, folds, holdout)) > 1:
-        raise ConfigError("choose one of --test, --folds and --holdout.")
+    if sum(choice is not None for choice in (test, folds, holdout, label_delay or None)) > 1:
+        raise ConfigError("choose one of --test, --folds, --holdout and --label-delay.")
     if holdout is not None and not 0 < holdout < 1:
         raise ConfigError("--holdout is a fraction between 0 and 1.")
     if false_alarms is not None and not 0 < false_alarms < 1:
@@ -135,7 +139,9 @@ def evaluate(
             everything = list(messages)
             evaluation.split(everything, random_holdout(len(everything), holdout, seed), [1])
         else:
-            evaluation.predict_then_learn(messages)
+            evaluation.predict_then_learn(
+                mixed(config, messages) if label_from_folder and minds_order(config) else messages, label_delay
+            )
 
     if field_worth and len(config.fields) < 2:
         raise ConfigError("--field-worth needs a classifier with two fields or more.")

@@ -136,6 +136,28 @@ def reset(
     say(f"{name} is empty, and learns from {'the oldest record' if relearn else 'now'} on")
 
 
+def promote(
+    new: Annotated[str, typer.Argument(help="The model that takes over.")],
+    old: Annotated[str, typer.Argument(help="The model whose output topics it takes.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Hand OLD's output topics to NEW, and NEW's to OLD. Workers may keep running, and readers change nothing."""
+    from bayestream.service import promotion
+
+    with deployed(new, kafka, redis) as winner, deployed(old, kafka, redis) as loser:
+        is_news = promotion.promote(winner, loser)
+        for own in (winner, loser):
+            own.follow_promotions(own.broker.input_topics(own.config))
+        emit(
+            f"{winner.config.name} {'now' if is_news else 'already'} publishes to {winner.config.predictions_topic}, "
+            f"and {loser.config.name} to {loser.config.predictions_topic}"
+        )
+        if not winner.store.read_hashes("workers")[0]:
+            say(f"{winner.config.name} has no workers, so no predictions come until `bayestream run {new}`")
+
+
 def health(
     models: ModelsArgument,
     seconds: Annotated[int, typer.Option(min=2, help="How long a worker may go without finishing a round.")] = 30,

@@ -14,10 +14,11 @@ from bayestream.models.metrics import warnings_for
 from bayestream.records.messages import Messages, Partition
 from bayestream.service.deployment import Deployment
 from bayestream.service.late_labels import LabelLearner
+from bayestream.service.membership import Membership
 from bayestream.store.model_store import Checkpoint, Move
 from bayestream_workers.worker import recovery
+from bayestream_workers.worker.catch_up import CatchUp
 from bayestream_workers.worker.drift import DriftWatch
-from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.progress import Progress
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.quarantine import Quarantine
@@ -34,6 +35,8 @@ SAVE_SECONDS = 0.2
 # A round of this many records that reaches the end was a backlog, so nothing is gained by waiting to save.
 BACKLOG = 200
 STATUS_SECONDS = 1.0
+# A class with no records keeps its column in memory until the model is loaded again.
+EMPTIED_CLASSES = 100
 # How often to check that the topics are the same. A reader takes longer than the first to reach a new one.
 BUSY_TOPIC_SECONDS, IDLE_TOPIC_SECONDS = 0.2, 3.0
 
@@ -48,11 +51,12 @@ class Assignment:
         identity: recovery.Identity,
         cleanup: ExitStack,
     ) -> None:
-        config, servers = deployment.config, deployment.broker.servers
+        servers = deployment.broker.servers
         self.membership, self.publisher, self.quarantine = membership, publisher, quarantine
-        rereader = Rereader(config, servers)
+        rereader = Rereader(deployment.config, servers)
         cleanup.callback(rereader.close)
         claim = recovery.claim(deployment, membership, publisher, rereader, identity)
+        config = deployment.config
         cleanup.push(lambda _, error, __: self._release(deployment, identity, error))
         if claim.follows_a_death:
             quarantine.begin_probation()
@@ -62,7 +66,9 @@ class Assignment:
         cleanup.callback(self.reader.close)
 
         partitions = frozenset(at.partition.number for at in self.cursors if at.partition.stream == "events")
-        self.engine = Engine(config, Role(saves=True, partitions=partitions, watcher=DriftWatch()))
+        self.engine = Engine(
+            config, Role(saves=True, partitions=partitions, watcher=DriftWatch(), in_place_of=deployment.in_place_of)
+        )
         self.kind = kind = self.engine.kind
         self.screen = partial(quarantine.screen, self.engine.rehearse, self._keep_alive)
         self.late_labels = (
@@ -71,13 +77,18 @@ class Assignment:
         self.saver = Saver(recovery.load(deployment, kind, lambda: membership.require(self.proof)), claim.lease)
         cleanup.callback(self.saver.close)
         self.progress = Progress(deployment, membership.topics)
+        self._emptied_at_load = kind.emptied_classes
         self._sealed: list[Checkpoint] = []
         self._batch_size = 1000
         self._round_seconds = self._next_save = self._next_status = self._next_warning = 0.0
         self._committed_at = time.monotonic()
         if claim.rewinds:
             self._rewind({move.partition: move for move in claim.rewinds})
+        self.catch_up: CatchUp | None = None
         if self.late_labels:
+            catch_up = CatchUp(deployment, self.late_labels, self.saver.feed.head)
+            self.catch_up = None if catch_up.end_if_done() else catch_up
+            self._hold(self.late_labels)
             for number, cursor in self.label_cursors.items():
                 self._publish_label_rejects(self.late_labels.drop_refused(number, cursor.refused))
 
@@ -109,6 +120,9 @@ class Assignment:
             self._next_save = 0.0
         if self._sealed or time.monotonic() >= self._next_save:
             self._save()
+        if self.kind.emptied_classes > EMPTIED_CLASSES + self._emptied_at_load:
+            self.flush()
+            raise StaleError("many classes were taken back, and their room is to be freed")
         if all(cursor.is_at_end for cursor in self.cursors) and not (self.late_labels and self.late_labels.is_busy):
             self.quarantine.end_probation()
 
@@ -190,7 +204,18 @@ class Assignment:
             self.flush()
             self._publish_label_rejects(late_labels.expire(moment))
         self._commit()
-        self.reader.hold_labels(late_labels.is_full)
+        if self.catch_up and self.catch_up.refresh():
+            moment = self.catch_up.hopeless_before()
+            if moment or self.catch_up.has_read_all:
+                self.flush()
+                self._publish_label_rejects(late_labels.expire(moment) if moment else ())
+                self._commit()
+                self.catch_up = None if self.catch_up.end_if_done() else self.catch_up
+        self._hold(late_labels)
+
+    def _hold(self, late_labels: LabelLearner) -> None:
+        labels = self.label_cursors.values() if late_labels.is_full else ()
+        self.reader.hold([*labels, *(self.catch_up.held(self.cursors) if self.catch_up else ())])
 
     def _publish_label_rejects(self, steps: Iterable[list[Reject]]) -> None:
         for rejects in self.quarantine.watch(steps):

@@ -12,10 +12,11 @@ from bayestream.engine import load_kernels
 from bayestream.errors import StaleError, UnavailableError
 from bayestream.service.clients import client_failures
 from bayestream.service.deployment import Deployment
+from bayestream.service.membership import Membership
 from bayestream.store.model_store import new_token
+from bayestream_workers.worker import watchdog
 from bayestream_workers.worker.assignment import Assignment
 from bayestream_workers.worker.job import Job
-from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.quarantine import Quarantine
 from bayestream_workers.worker.recovery import Identity
@@ -57,17 +58,19 @@ class Worker:
             self._leave()
 
     def _serve(self) -> None:
-        config = self.job.config
         membership = self.membership = self.membership or self._join()
-        self.publisher = self.publisher or Publisher(config, self.deployment.broker, self.job.transactional_id)
+        if self.publisher and not self.publisher.suits(self.deployment.config):
+            self._drop_publisher()
+        self.publisher = self.publisher or Publisher(
+            self.deployment.config, self.deployment.broker, self.job.transactional_id
+        )
         membership.poll()
         deadline = time.monotonic() + JOIN_SECONDS
         while membership.partitions is None:
             if self.should_stop():
                 return
             if time.monotonic() > deadline:
-                membership.close()
-                self.membership = None
+                self._leave_group()
                 raise UnavailableError("Kafka gave this worker no place in the group")
             membership.poll(0.02)
         with ExitStack() as cleanup:
@@ -90,6 +93,7 @@ class Worker:
         deployment.store.connection.require_durable(deployment.store.prefix)
         topics = deployment.ensure_topics(self.job.workers)
         deployment.open(topics)
+        deployment.follow_promotions(topics)
         if self.job.slot == 0:
             if self.job.workers > topics["events"].partitions:
                 log.warning(
@@ -107,11 +111,11 @@ class Worker:
                     config.labels.window_days,
                 )
         self._warm_up()
-        return Membership(self.job.servers, config.group, topics)
+        return Membership(self.job.servers, config.group, topics, watchdog.feed)
 
     def _warm_up(self) -> None:
         """Loads or compiles the kernels now, when no transaction is open and no partition is waiting."""
-        load_kernels(self.job.config)
+        load_kernels(self.deployment.config)
         # The loop makes many short-lived objects and no cycles.
         gc.freeze()
         gc.set_threshold(200_000)
@@ -125,17 +129,27 @@ class Worker:
             log.warning("%s: %s", "paused" if isinstance(doubt, UnavailableError) else "reloading", doubt)
             self._last_warning = str(doubt), now
         if self.publisher and self.publisher.is_open:
-            # Its successor, under the same id, settles the open transaction one way or the other.
-            self.publisher.discard()
-            self.publisher = None
+            self._drop_publisher()
         if self.membership:
             self.membership.poll()
         time.sleep(pause)
         gc.collect()
 
-    def _leave(self) -> None:
+    def _drop_publisher(self) -> None:
+        """Its successor, under the same id, settles any open transaction one way or the other."""
+        if self.publisher:
+            self.publisher.discard()
+        self.publisher = None
+
+    def _leave_group(self) -> None:
         if self.membership:
             self.membership.close()
+            watchdog.rest()
+        self.membership = None
+
+    def _leave(self) -> None:
+        if self.membership:
+            self._leave_group()
             with suppress(UnavailableError):
                 self.deployment.store.sign_off(self.identity.worker)
         self.deployment.close()

@@ -56,6 +56,13 @@ class Publisher:
         )
         self.producer.init_transactions(2 * ANSWER_SECONDS)
 
+    def suits(self, config: Config) -> bool:
+        """Whether it publishes to that config's topics."""
+        return (self.config.predictions_topic, self.config.rejected_topic) == (
+            config.predictions_topic,
+            config.rejected_topic,
+        )
+
     def require_room(self, outcome: Outcome, keys: Sequence[bytes | None]) -> None:
         if outcome.predictions and max(map(len, outcome.predictions)) + limits.KEY_BYTES > self.prediction_bytes:
             size = max(

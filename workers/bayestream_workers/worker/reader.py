@@ -1,7 +1,7 @@
 """Reads batches from a worker's partitions."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -62,7 +62,7 @@ class Reader:
         settings = {"queued.max.messages.kbytes": QUEUE_KILOBYTES, "queued.min.messages": 25_000}
         self.consumer = new_consumer(servers, group, settings)
         self.consumer.assign([TopicPartition(*place, cursor.next_offset) for place, cursor in self.cursors.items()])
-        self._labels_paused = False
+        self._held = set[tuple[str, int]]()
         self._is_spread = len({number for _, number in self.cursors}) > 1
 
     def read(self, most: int, patience: float) -> list[PartitionBatch]:
@@ -78,11 +78,13 @@ class Reader:
                 by_place.setdefault((topic, number), []).extend(own)
         return [self._batch(self.cursors[place], own) for place, own in by_place.items()]
 
-    def hold_labels(self, hold: bool) -> None:
-        if hold != self._labels_paused:
-            labels = [TopicPartition(*place) for place, at in self.cursors.items() if at.partition.stream == "labels"]
-            (self.consumer.pause if hold else self.consumer.resume)(labels)
-            self._labels_paused = hold
+    def hold(self, cursors: Iterable[Cursor]) -> None:
+        """Reads no more from these, and goes on with all others."""
+        held = {(cursor.topic, cursor.partition.number) for cursor in cursors}
+        for change, places in ((self.consumer.pause, held - self._held), (self.consumer.resume, self._held - held)):
+            if places:
+                change([TopicPartition(*place) for place in places])
+        self._held = held
 
     def _batch(self, cursor: Cursor, fetched: list[Message]) -> PartitionBatch:
         errors = list(filter(None, map(Message.error, fetched)))

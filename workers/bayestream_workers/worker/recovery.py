@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from bayestream.errors import BayestreamError, StaleError, UnavailableError
 from bayestream.models.kind import Kind
 from bayestream.records.messages import LastRead, Partition
-from bayestream.service.bookmarks import bookmark_key
+from bayestream.service.bookmarks import await_settled, bookmark_key, bookmarks_topic
 from bayestream.service.broker import Committed, Note, Span, Topic
 from bayestream.service.continuity import surviving
 from bayestream.service.deployment import Deployment
+from bayestream.service.membership import Membership
 from bayestream.store.feed import FeedReader
 from bayestream.store.head import Head, describe_config
 from bayestream.store.model_store import Lease, Move
 from bayestream_workers.worker.cursor import Cursor
-from bayestream_workers.worker.membership import Membership
 from bayestream_workers.worker.publisher import Publisher
 from bayestream_workers.worker.rereader import Rereader
 
@@ -51,12 +51,18 @@ def claim(
 ) -> Claim:
     config, broker = deployment.config, deployment.broker
     partitions, proof = membership.partitions or [], membership.proof
+    keep_alive = partial(membership.require, proof)
+    # A promotion keeps a transaction open there for as long as G has to stand still.
+    if bookmarks := bookmarks_topic(broker, config):
+        await_settled(broker, bookmarks, keep_alive)
     # Once G is stable, no former owner can move it, or take R past it.
     committed = membership.committed(partitions)
     topics = broker.input_topics(config)
     head, spans = deployment.open(topics), broker.spans(topics)
-    keep_alive = partial(membership.require, proof)
     committed = deployment.with_bookmarks(topics, partitions, committed, keep_alive)
+    deployment.follow_promotions(topics, committed.values())
+    if not publisher.suits(config := deployment.config):
+        raise StaleError(f"a promotion has moved the predictions to {config.predictions_topic}")
     rejected = broker.ensure_topic(config.rejected_topic, 1)
     needed = max((own.note.rejects_end for own in committed.values() if own.note), default=0)
     rejects = broker.await_span(rejected, needed, keep_alive)
@@ -74,6 +80,8 @@ def claim(
         except BayestreamError:
             _confirm(membership, proof)
             raise
+    for cursor in cursors:
+        cursor.note.heeds_promotions, cursor.note.outputs = bookmarks is not None, deployment.outputs
     # Only a member of the current generation can commit, so a fenced worker stops here and disturbs no one.
     publisher.commit(cursors, proof, even_if_still=True)
     publisher.confirm()

@@ -1,6 +1,7 @@
 """A half-life on the records' own clock.
 
-A record's weight follows from its time alone, so counts come out the same in any order of arrival.
+A record's weight follows from its time alone, so counts come out the same in any order of arrival, unless the
+clock doubts a date.
 """
 
 import math
@@ -12,36 +13,38 @@ from msgspec.structs import replace
 
 from bayestream.config import Config
 from bayestream.kernels.jit import Array
+from bayestream.models.classifier.clock import Clock
 from bayestream.records.batch import Records
 from bayestream.tables.changes import Change
 from bayestream.tables.sparse import FAINTEST
 from bayestream.tables.table import Table
+from bayestream.tables.tallies import ClassTally
 
-# The clock moves in steps, and at each the whole model in memory is scaled once.
-STEPS_PER_HALF_LIFE = 16
 # Time zones, and clocks that run fast.
 FUTURE_SECONDS = 86_400
 
 
 class Forgetting:
-    def __init__(self, config: Config, tables: Iterable[Table]) -> None:
+    def __init__(self, config: Config, tables: Iterable[Table], shares: ClassTally) -> None:
         self.column = config.input.time
         self.half_life = config.learning.half_life_seconds
         self.tables = [table for table in tables if table.fades]
+        self.clock, self.shares = Clock(self.half_life), shares
         # The time of the newest record learned, in seconds.
         self.now = -math.inf
 
-    def times(self, records: Records, is_labelled: Array) -> Array:
-        """Each record's time, rounded down to a step. A labelled record without a sound one is rejected."""
-        if self.column:
-            moments = records.moments(self.column)
-            times = np.where(np.isnat(moments), np.nan, moments.astype(np.int64))
-            for index in np.flatnonzero(is_labelled & ~(times < time.time() + FUTURE_SECONDS)).tolist():
-                records.reject(index, f"column {self.column}: the time is missing or in the future")
-        else:
-            times = np.minimum(records.timestamps or np.full(records.size, np.inf), time.time())
-        step = self.half_life / STEPS_PER_HALF_LIFE
-        return np.asarray(np.floor(np.nan_to_num(times) / step) * step)
+    def dates(self, records: Records, is_labelled: Array) -> Array:
+        """In seconds. A labelled record without a sound one is rejected."""
+        if not self.column:
+            return np.minimum(records.timestamps or np.full(records.size, np.inf), time.time())
+        dates = records.instants(self.column)
+        for index in np.flatnonzero(is_labelled & ~(dates < time.time() + FUTURE_SECONDS)).tolist():
+            records.reject(index, f"column {self.column}: the time is missing or in the future")
+        return dates
+
+    def times(self, dates: Array) -> Array:
+        """On the model's clock, for the records that are about to be learned."""
+        return self.clock.believed(dates, self.now, float(self.shares.counts.sum()))
 
     def advance(self, moment: float) -> None:
         if moment > self.now:

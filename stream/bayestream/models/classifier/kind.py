@@ -9,15 +9,18 @@ from bayestream.kernels.jit import Array
 from bayestream.models.classifier.explanations import Explanations
 from bayestream.models.classifier.fields import BatchFeatures, Fields, Scored
 from bayestream.models.classifier.forgetting import Forgetting
-from bayestream.models.classifier.supervision import Supervision
+from bayestream.models.classifier.supervision import Classes, Supervision
 from bayestream.models.classifier.weights import Combined, Combiner
 from bayestream.models.kind import Answers, Kind, Mode, Role
+from bayestream.models.ledger.index import UNKNOWN
 from bayestream.models.ledger.pages import Ledger
+from bayestream.models.ledger.snapshots import NOTHING_RECALLED, Snapshots
 from bayestream.models.posteriors import TOP, Ranking
 from bayestream.models.running import Running
 from bayestream.records.answers import Column
 from bayestream.records.batch import Records
 from bayestream.tables.changes import Change
+from bayestream.tables.spellings import Spellings
 from bayestream.tables.table import Table
 
 # Of [field, record, class] evidence in one run.
@@ -30,11 +33,17 @@ class Classifier(Kind):
         self.fields = Fields(config, self.labels)
         self.combiner = Combiner(config, self.fields.names, self.labels)
         self.keep(*self.combiner.tables, *self.fields.tables)
-        self.forgetting = Forgetting(config, self.tables.values()) if config.learning.half_life else None
-        self.ledger = Ledger(config.labels) if config.has_ledger else None
+        learning, shares = config.learning, self.combiner.shares
+        self.forgetting = Forgetting(config, self.tables.values(), shares) if learning.half_life else None
+        self.ledger = Ledger(config) if config.has_ledger else None
+        has_snapshots = self.ledger and learning.weights != "fixed"
+        self.snapshots = Snapshots(len(self.fields.names), self.labels) if has_snapshots else None
+        self.spellings = Spellings() if role.saves and not config.input.labels else None
         self.running = Running(config, self.labels) if config.input.sequence else None
-        if self.ledger:
-            self.keep(self.ledger)
+        # Classes beyond the limit that are let in, since labels that are still to be learned will empty as many.
+        self.spare_classes = 0
+        clock = self.forgetting.clock if self.forgetting else None
+        self.keep(*(table for table in (self.ledger, self.snapshots, self.spellings, clock) if table))
         if self.running:
             self.keep(self.running, self.running.last_seen)
 
@@ -44,10 +53,13 @@ class Classifier(Kind):
         sequences = self.running.sequences(records) if self.running and entries is None else None
         if self.ledger and records.is_resent.any():
             # What the ledger knows by its id is a repeat like any other, whose label replaces the earlier one.
-            records.is_resent = records.has_receipt & (self.ledger.find(records.ids()) < 0)
-        supervision = Supervision(records, mode, self.labels, self.forgetting, entries)
+            records.is_resent = records.has_receipt & (self.ledger.find(records.ids()) == UNKNOWN)
+        classes = Classes(self.labels, self.combiner.classes.counts, self._most_classes(mode, entries))
+        supervision = Supervision(records, mode, classes, self.forgetting, entries)
         if self.ledger and mode.learn:
             supervision.consult(self.ledger, self.fields, batch)
+        if self.forgetting and mode.learn:
+            supervision.set_times(self.forgetting)
         in_pieces = mode.answer and (mode.explain or self.config.output.reasons > 0)
         start = 0
         while start < records.size:
@@ -61,7 +73,7 @@ class Classifier(Kind):
             for first, last in self.pieces(start, stop, cells_each):
                 yield self._conclude(scored, supervision, slice(first, last), sequences, mode, in_pieces)
             if self.role.keeps_score and entries is None:
-                self.fields.report_rates(scored, supervision.accepted[start:stop], self.scorecard)
+                self.fields.report_rates(scored, (supervision.accepted & ~records.is_late)[start:stop], self.scorecard)
             if mode.learn:
                 yield from (Answers(stop, stop) for _ in super().tidy())
             start = stop
@@ -73,9 +85,15 @@ class Classifier(Kind):
         if self.running and self.role.leads:
             yield from self.running.sweep(self.role.saves)
 
+    @property
+    def emptied_classes(self) -> int:
+        return int((self.combiner.classes.counts <= 0).sum())
+
     def forget_offsets(self, partition: int, first: int) -> None:
         if self.ledger:
             self.ledger.erase_from(partition, first)
+        if self.snapshots:
+            self.snapshots.erase_from(partition, first)
 
     def stamp(self, table: Table, changes: Iterable[Change]) -> Iterable[Change]:
         return self.forgetting.stamp(changes) if self.forgetting and table.fades else changes
@@ -83,12 +101,25 @@ class Classifier(Kind):
     def bring_to_now(self, change: Change) -> Change:
         return self.forgetting.bring_to_now(change) if self.forgetting and change.as_of else change
 
+    def _most_classes(self, mode: Mode, entries: Array | None) -> float:
+        limit, spare = self.config.limits.classes, self.spare_classes
+        if self.ledger and entries is not None:
+            # A class is emptied if all its records get a label here, and may be if it comes and goes here.
+            distinct, counts = np.unique(entries), self.combiner.classes.counts
+            held = np.bincount(
+                self.labels.with_codes(self.ledger.index.entries["label"][distinct]) + 1, None, len(counts) + 1
+            )
+            spare += len(entries) - len(distinct) + int(((held[1:] == counts) & (counts > 0)).sum())
+        return np.inf if mode.accepted else limit + min(spare, limit)
+
     def _begin_run(self, batch: BatchFeatures, supervision: Supervision, start: int) -> int:
         """Does what only the first record of a run may need, and returns where the run must stop."""
-        if start in supervision.new_classes:
-            self.labels.column(supervision.new_classes[start])
+        if name := supervision.admitted.get(start):
+            self.labels.column(name)
+            if self.spellings:
+                self.spellings.choose(name)
         ends_run = supervision.is_correction.copy()
-        ends_run[[*supervision.new_classes]] = True
+        ends_run[[*supervision.admitted]] = True
         if self.forgetting:
             if supervision.is_learned[start]:
                 self.forgetting.advance(supervision.times[start])
@@ -124,7 +155,10 @@ class Classifier(Kind):
         run, output = scored.runs[0], self.config.output
         within = slice(part.start - run.start, part.stop - run.start)
         in_detail = in_pieces or sequences is not None
-        combined = self.combiner.combine(scored.evidence, within, run.labels[within], run.amounts[within], in_detail)
+        recalled, labels, amounts = NOTHING_RECALLED, run.labels[within], run.amounts[within]
+        if self.ledger and self.snapshots and mode.learn:
+            recalled = supervision.recall(self.ledger, self.snapshots, part, scored.evidence, within.start)
+        combined = self.combiner.combine(scored.evidence, within, labels, amounts, in_detail, recalled)
         if self.role.saves:
             self.fields.settle(scored, within)
         ranking = Ranking(combined.probabilities, self.labels, output, at_least=TOP)
@@ -145,6 +179,8 @@ class Classifier(Kind):
                 "posterior": posteriors,
                 "label": supervision.published(part),
             }
+            if self.fields.tenant:
+                columns["tenant"] = [name or None for name in supervision.records.names(self.fields.tenant)[part]]
         if sequences is not None:
             running = self._run_on(sequences[part], combined, supervision.is_new[part], mode)
             if mode.answer:

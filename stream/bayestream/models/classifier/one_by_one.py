@@ -16,10 +16,12 @@ from bayestream.kernels.tokens import Holder
 from bayestream.models.classifier.fields import NO_TENANTS
 from bayestream.models.classifier.kind import Classifier
 from bayestream.models.classifier.likelihoods.base import Features, Likelihood, Run
+from bayestream.models.ledger.snapshots import NOTHING_RECALLED
 from bayestream.models.posteriors import Ranking
 from bayestream.records.batch import Records
 from bayestream.records.columns import Absent, pick
 from bayestream.tables.counts import CountTable
+from bayestream.tables.moments import Moments
 
 UNCHANGING = frozenset([str, int, float, bool, type(None)])
 
@@ -31,7 +33,7 @@ class HeldField:
         self.likelihood, self.run = likelihood, run
         self.column = likelihood.field.columns[0]
         self.holder = Holder(likelihood.held_tokens)
-        self.tables = [table for table in likelihood.tables if isinstance(table, CountTable)]
+        self.tables = [table for table in likelihood.tables if isinstance(table, CountTable | Moments)]
         self._walk_and_bind()
 
     def walk(self) -> None:
@@ -69,7 +71,7 @@ class OneByOne:
         self._features: list[Features] = []
         self._tenants = NO_TENANTS
         self._last_read: object = None
-        combine, combined = kind.combiner.step(evidence, 0, self._label, amount, in_detail=False)
+        combine, combined = kind.combiner.step(evidence, 0, self._label, amount, False, NOTHING_RECALLED)
         self._combine = call_and_bind(combine)
         self.ranking = Ranking(combined.probabilities, kind.labels, kind.config.output)
         self.posteriors = self.ranking.posteriors()

@@ -1,73 +1,35 @@
 """Combines the prior and the fields' evidence into a posterior, and learns how far to trust each field."""
 
-from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayestream import limits
 from bayestream.config import Config
 from bayestream.kernels.jit import Array, Step, kernel_step, vector_kernel, vector_step
+from bayestream.models.ledger.snapshots import LOST, PRESENT, Recalled
 from bayestream.models.posteriors import softmax
-from bayestream.tables.changes import Change
 from bayestream.tables.labels import Labels
+from bayestream.tables.parameters import Parameters
 from bayestream.tables.sparse import FAINTEST
-from bayestream.tables.table import Table, widen
+from bayestream.tables.table import Table
 from bayestream.tables.tallies import ClassTally
 
 PRIOR = "prior"
-LEAST_WEIGHT = 0.01
-# One absurd record must not freeze the weights by swelling the sum of squared gradients.
+FIRST_WEIGHT, LEAST_WEIGHT = 0.5, 0.01
+# One absurd record must not freeze the weights by swelling their curvature.
 STEEPEST = 20.0
-# Per-class weights take steps of a fixed size, as a share of `rate`, so that they follow a changing world.
-OFFSET_RATE = 0.03
-BIAS_RATE = 2.0
+# A weight's curvature is summed over about this many records, and counts as this much more.
+CURVATURE_RECORDS, LEAST_CURVATURE = 3000, 2.0
+# These are times `rate`. Per-class weights take steps of a fixed size, so that they follow a changing world.
+WEIGHT_RATE, OFFSET_RATE, BIAS_RATE = 10.0, 0.03, 2.0
+# A field with less weight than this moves its per-class weights more slowly, as they would only fit its noise.
+FULL_WEIGHT = 1 / 3
 LATELY, SIGMAS = 50, 4.0
-
-
-class Parameters(Table):
-    """A number for each field, and for some fields one for each class too."""
-
-    def __init__(
-        self, name: str, fields: list[str], labels: Labels, start: float, by_class: list[str], fill: float
-    ) -> None:
-        self.name = name
-        self.fields = fields
-        self.rows = {field: row for row, field in enumerate(by_class)}
-        self.labels = labels
-        self.shared = np.full(len(fields), start)
-        self.fill = fill
-        self._by_class = np.empty((len(by_class), 0))
-        self.is_changed = False
-
-    @property
-    def by_class(self) -> Array:
-        self._by_class = widen(self._by_class, len(self.labels), self.fill)
-        return self._by_class
-
-    @property
-    def unsaved(self) -> int:
-        """All are saved whenever any has changed, so ending a checkpoint early would only save them more often."""
-        return min(self.shared.size + self._by_class.size, limits.CHECKPOINT_CELLS // 8) * self.is_changed
-
-    def drain(self) -> Iterable[Change]:
-        changes = list(self.dump()) if self.is_changed else []
-        self.is_changed = False
-        return changes
-
-    def merge(self, part: str, change: Change) -> None:
-        if not part:
-            self.shared[list(map(self.fields.index, change.cells))] = change.values
-        elif part in self.rows:
-            columns = [self.labels.column(cell) for cell in change.cells]
-            self.by_class[self.rows[part], columns] = change.values
-
-    def dump(self) -> Iterator[Change]:
-        if self.fields:
-            yield Change(self.name, "set", self.fields, self.shared.tolist())
-        for field, values in zip(self.rows, self.by_class.tolist(), strict=True):
-            yield Change(f"{self.name}:{field}", "set", [*self.labels.names], values)
+# Beside classes that are well known, a class's first records say nothing of what the fields are worth.
+FIRST_RECORDS, WELL_KNOWN = 5, 15
+# The squared errors from which a class's bias counts as fitted.
+FITTED = 3.0
 
 
 class CombinerState(NamedTuple):
@@ -78,12 +40,14 @@ class CombinerState(NamedTuple):
     share_weight: float
     fixed_prior: Array
     weights: Array
-    squares: Array
+    curvatures: Array
     offsets: Array
     bias_squares: Array
     # Each class's records, with the last few counting most.
     lately: Array
     rate: float
+    # Whether a burst of one class leaves a fitted prior as it was.
+    holds_prior: bool
 
 
 class Combined(NamedTuple):
@@ -103,18 +67,20 @@ class Combiner:
         self.classes = ClassTally("classes", labels, fades=False)
         self.shares = ClassTally("shares", labels)
         # Many fields overlap, so together they start with the weight of three.
-        start = 1.0 if learning.weights == "fixed" else min(1.0, 3 / len(fields))
+        start = 1.0 if learning.weights == "fixed" else min(FIRST_WEIGHT, 3 / len(fields))
         by_class = [*fields, PRIOR] if learning.weights == "per-class" else [PRIOR]
-        self.weights = Parameters("weights", fields, labels, start, by_class, 0.0)
-        self.squares = Parameters("gradients", fields, labels, 1.0, [PRIOR], 1.0)
-        self.lately = Parameters("lately", [], labels, 0.0, ["classes"], 0.0)
+        self.weights = Parameters("weights", fields, self.classes, start, by_class, 0.0)
+        self.squares = Parameters("gradients", fields, self.classes, 1.0, [PRIOR], 1.0)
+        self.lately = Parameters("lately", [], self.classes, 0.0, ["classes"], 0.0)
         self.tables: list[Table] = [self.classes, self.shares]
         if learning.weights != "fixed":
             self.tables += [self.weights, self.squares, self.lately]
 
-    def combine(self, evidence: Array, part: slice, labels: Array, amounts: Array, in_detail: bool) -> Combined:
+    def combine(
+        self, evidence: Array, part: slice, labels: Array, amounts: Array, in_detail: bool, recalled: Recalled
+    ) -> Combined:
         """Scores `part` of [field, record, class] evidence in order, learning each label after its score."""
-        step, combined = self.step(evidence, part.start, labels, amounts, in_detail)
+        step, combined = self.step(evidence, part.start, labels, amounts, in_detail, recalled)
         step()
         if labels.max() >= 0:
             self.classes.note(labels, np.ones(len(labels)))
@@ -123,18 +89,21 @@ class Combiner:
         return combined
 
     def step(
-        self, evidence: Array, first: int, labels: Array, amounts: Array, in_detail: bool
+        self, evidence: Array, first: int, labels: Array, amounts: Array, in_detail: bool, recalled: Recalled
     ) -> tuple[Step, Combined]:
         """The kernel's call, and the arrays that it fills."""
         size, width = len(labels), len(self.labels)
         detailed = size * in_detail
         shapes = (size, width), (detailed, width), (detailed, width), (detailed, len(evidence), width)
         out = Combined(*map(np.empty, shapes))
-        return partial(_combine, self._state(), evidence, first, labels, amounts, out, np.empty((3, width))), out
+        scratch = np.empty((4, max(width, len(evidence))))
+        return partial(_combine, self._state(), evidence, first, recalled, labels, amounts, out, scratch), out
 
     def take_back(self, labels: Array, amounts: Array) -> None:
         self.classes.add(labels, np.sign(amounts))
         self.shares.add(labels, amounts)
+        for table in (self.weights, self.squares, self.lately) if self.classes.counts[labels].min() <= 0 else ():
+            table.reset(labels)
 
     def _state(self) -> CombinerState:
         prior = self.learning.prior
@@ -146,77 +115,125 @@ class Combiner:
         weights, squares = self.weights, self.squares
         rate = 0.0 if self.learning.weights == "fixed" else self.learning.rate
         learned = (weights.shared, squares.shared, weights.by_class, squares.by_class[0], self.lately.by_class[0], rate)
-        return CombinerState(self.classes.counts, self.shares.counts, share_weight, fixed, *learned)
+        return CombinerState(
+            self.classes.counts, self.shares.counts, share_weight, fixed, *learned, not self.learning.half_life
+        )
 
 
 @vector_kernel
 def _combine(
-    state: CombinerState, evidence: Array, first: int, labels: Array, amounts: Array, out: Combined, scratch: Array
+    state: CombinerState,
+    evidence: Array,
+    first: int,
+    recalled: Recalled,
+    labels: Array,
+    amounts: Array,
+    out: Combined,
+    scratch: Array,
 ) -> None:
-    """score = log prior + the sum over fields of weight * evidence, centred on the classes learned so far."""
-    log_prior, is_known, errors = scratch[0], scratch[1], scratch[2]
-    width, by_class = len(log_prior), len(state.offsets) > 1
+    width, by_class = len(state.classes), len(state.offsets) > 1
+    log_prior, is_known, chances, steps = scratch[0, :width], scratch[1, :width], scratch[2, :width], scratch[3]
     for column in range(width):
         _refresh(state, column, log_prior, is_known)
     for record, label in enumerate(labels):
-        scores, known = out.probabilities[record], 0.0
-        for column in range(width):
-            scores[column] = log_prior[column] + state.offsets[-1, column]
-            known += is_known[column]
-        share = 1 / max(known, 1.0)
-        _copy_if_wanted(scores, out.priors, record)
-        for field in range(len(evidence)):
-            own, weight, mean = evidence[field, first + record], state.weights[field], 0.0
-            if by_class:
-                for column in range(width):
-                    mean += own[column] * is_known[column]
-                mean *= share
-                for column in range(width):
-                    own[column] -= mean
-                    scores[column] += (weight + state.offsets[field, column]) * own[column]
-            else:
-                for column in range(width):
-                    scores[column] += weight * own[column]
-            for column in range(width if len(out.weights) else 0):
-                out.weights[record, field, column] = weight + (state.offsets[field, column] if by_class else 0.0)
-        _copy_if_wanted(scores, out.scores, record)
+        scores = out.probabilities[record]
+        for column in range(width if len(out.priors) else 0):
+            out.priors[record, column] = log_prior[column] + state.offsets[-1, column]
+            for field in range(len(evidence)):
+                out.weights[record, field, column] = (
+                    state.weights[field] + state.offsets[field * by_class, column] * by_class
+                )
+        known = _score(state, evidence, first + record, log_prior, is_known, scores)
+        for column in range(width if len(out.scores) else 0):
+            out.scores[record, column] = scores[column]
         softmax(scores)
 
-        if state.rate and label >= 0 and not _is_sorted(state, label) and known >= 2 and is_known[label]:
-            for column in range(width):
-                errors[column] = scores[column]
-            errors[label] -= 1
-            _descend(state, evidence, first + record, errors)
+        is_sorted = state.rate > 0 and label >= 0 and _is_sorted(state, label)
+        if state.rate and label >= 0 and not is_sorted and known >= 2 and not _is_new(state.classes, label):
+            row = recalled.rows[record] if len(recalled.rows) else PRESENT
+            if row == PRESENT:
+                _descend(state, evidence, first + record, label, scores, steps)
+            elif row != LOST:
+                _score(state, recalled.evidence, row, log_prior, is_known, chances)
+                softmax(chances)
+                _descend(state, recalled.evidence, row, label, chances, steps)
         for column in range(width):
             scores[column] = scores[column] if is_known[column] and known >= 2 else -1.0
         if label >= 0:
+            before = log_prior[label]
             state.classes[label] += 1
             state.shares[label] += amounts[record]
             _refresh(state, label, log_prior, is_known)
+            if is_sorted and state.holds_prior and state.bias_squares[label] > FITTED and before > -np.inf:
+                state.offsets[-1, label] -= log_prior[label] - before
 
 
 @vector_kernel
-def _descend(state: CombinerState, evidence: Array, record: int, errors: Array) -> None:
-    """One step down the log loss, by AdaGrad for the weights and biases. `errors` is the posterior less the truth."""
-    width, offset_rate = len(errors), state.rate * OFFSET_RATE
+def _score(
+    state: CombinerState, evidence: Array, record: int, log_prior: Array, is_known: Array, scores: Array
+) -> float:
+    """log prior + bias + the sum over fields of weight * evidence. Returns how many classes have been learned."""
+    width, known = len(scores), 0.0
+    for column in range(width):
+        scores[column] = log_prior[column] + state.offsets[-1, column]
+        known += is_known[column]
+    share = 1 / max(known, 1.0)
     for field in range(len(evidence)):
-        own, gradient = evidence[field, record], 0.0
+        own, weight, mean = evidence[field, record], state.weights[field], 0.0
         if len(state.offsets) > 1:
-            offsets = state.offsets[field]
+            # A weight for each class needs the evidence centred.
             for column in range(width):
-                gradient += errors[column] * own[column]
-                offsets[column] -= offset_rate * _clip(errors[column] * own[column])
+                mean += own[column] * is_known[column]
+            mean *= share
+            for column in range(width):
+                own[column] -= mean
+                scores[column] += (weight + state.offsets[field, column]) * own[column]
         else:
             for column in range(width):
-                gradient += errors[column] * own[column]
-        gradient = _clip(gradient)
-        state.squares[field] += gradient * gradient
-        step = state.rate * gradient / np.sqrt(state.squares[field])
-        state.weights[field] = max(state.weights[field] - step, LEAST_WEIGHT)
-    biases, squares = state.offsets[-1], state.bias_squares
+                scores[column] += weight * own[column]
+    return known
+
+
+@vector_kernel
+def _descend(state: CombinerState, evidence: Array, record: int, label: int, chances: Array, steps: Array) -> None:
+    """One step down the log loss: by Newton's method for each weight alone, and by AdaGrad for the biases.
+
+    Newton's step is the gradient over the curvature, so it suits evidence of any size.
+    """
+    width, overshoot = len(chances), 0.0
+    for field in range(len(evidence)):
+        own, gradient, squares = evidence[field, record], 0.0, 0.0
+        truth = own[label]
+        for column in range(width):
+            gap = own[column] - truth
+            gradient += chances[column] * gap
+            squares += chances[column] * gap * gap
+        if len(state.offsets) > 1:
+            offsets, rate = state.offsets[field], state.rate * OFFSET_RATE * min(state.weights[field] / FULL_WEIGHT, 1)
+            for column in range(width):
+                offsets[column] -= rate * _clip((chances[column] - (column == label)) * own[column])
+        curvature, gradient = min(max(squares - gradient * gradient, 0.0), STEEPEST**2), _clip(gradient)
+        # A confident mistake has no curvature, and there the squared gradient keeps the step short.
+        state.curvatures[field] += (curvature + gradient * gradient) / 2 - state.curvatures[field] / CURVATURE_RECORDS
+        inverse = 1 / (state.curvatures[field] + LEAST_CURVATURE)
+        steps[field], overshoot = gradient * inverse, overshoot + curvature * inverse
+    # Fields that agree would each make up for the whole error.
+    rate = state.rate * WEIGHT_RATE / max(overshoot, 1.0)
+    for field in range(len(evidence)):
+        state.weights[field] = max(state.weights[field] - rate * steps[field], LEAST_WEIGHT)
+    biases, sums = state.offsets[-1], state.bias_squares
     for column in range(width):
-        squares[column] += errors[column] * errors[column]
-        biases[column] -= state.rate * BIAS_RATE * errors[column] / np.sqrt(squares[column])
+        error = chances[column] - (column == label)
+        sums[column] += error * error
+        biases[column] -= state.rate * BIAS_RATE * error / np.sqrt(sums[column])
+
+
+@kernel_step
+def _is_new(classes: Array, label: int) -> bool:
+    well_known = 0
+    for column in range(len(classes) if classes[label] < FIRST_RECORDS else 0):
+        well_known += classes[column] > WELL_KNOWN
+    return bool(classes[label] <= 0 or well_known)
 
 
 @vector_step
@@ -248,9 +265,3 @@ def _refresh(state: CombinerState, column: int, log_prior: Array, is_known: Arra
     is_known[column] = state.classes[column] > 0
     prior = max(state.shares[column] * state.share_weight + state.fixed_prior[column], FAINTEST)
     log_prior[column] = np.log(prior) if is_known[column] else -np.inf
-
-
-@kernel_step
-def _copy_if_wanted(row: Array, rows: Array, record: int) -> None:
-    for column in range(len(row) if len(rows) else 0):
-        rows[record, column] = row[column]

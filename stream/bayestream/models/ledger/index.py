@@ -14,6 +14,7 @@ ENTRY = np.dtype(
     [
         ("id", "<u8"),
         ("features", "<u8"),
+        # Two bits for each near-error field, and in the top bits that are left a mark of the tenant.
         ("counted", "<u8"),
         # The record's time on the half-life's clock, and the wall clock when it was last seen.
         ("dated", "<f8"),
@@ -32,7 +33,10 @@ LIVE, PUBLISHED, PREDICTED = 1, 2, 4
 PLACE_SHIFT = 3
 # What is wanted of a record's label, beside a class's code.
 KEEP, FORGET = 0, -1
+# In place of a position: no entry has the id, or several tenants' entries do.
+UNKNOWN, AMBIGUOUS = -1, -2
 AHEAD = 4
+ANY_TENANT = np.uint64(0)
 
 
 class LedgerIndex(NamedTuple):
@@ -43,9 +47,28 @@ class LedgerIndex(NamedTuple):
     by_record: Array
     # The newest entry for each id.
     by_id: Array
+    # These are empty without tenants. The newest for each id and tenant, and whether a slot of `by_id` has several.
+    by_tenant: Array
+    is_shared: Array
+    tenant_mask: np.uint64
     # For each page, a number that rises with its partition's offsets.
     page_numbers: Array
     page_size: int
+
+
+class LedgerPlan(NamedTuple):
+    """A batch on its way into the ledger."""
+
+    # The entries to write. Those of rejected records have no flags.
+    fresh: Array
+    # The entry that each record is about, or -1 to find it by id and features.
+    given: Array
+    wanted: Array
+    # The label's code before each record, 0 for none, or -1 for a record not seen before.
+    before: Array
+    # Where the entry of a record that was seen before is by then, and where each is to go.
+    origins: Array
+    targets: Array
 
 
 @kernel_step
@@ -81,17 +104,27 @@ def find_record(index: LedgerIndex, id_: np.uint64, features: np.uint64, other_t
 
 
 @kernel_step
-def _id_slot(index: LedgerIndex, id_: np.uint64) -> int:
-    slot = first_slot(id_, len(index.by_id))
-    while index.by_id[slot] >= 0 and index.entries[index.by_id[slot]].id != id_:
-        slot = (slot + 1) & (len(index.by_id) - 1)
+def _id_slot(index: LedgerIndex, slots: Array, id_: np.uint64, tenant: np.uint64) -> int:
+    slot = first_slot(id_ + (tenant >> np.uint64(32)), len(slots))
+    while slots[slot] >= 0:
+        entry = index.entries[slots[slot]]
+        if entry.id == id_ and (tenant == ANY_TENANT or entry.counted & index.tenant_mask == tenant):
+            break
+        slot = (slot + 1) & (len(slots) - 1)
     return slot
 
 
 @kernel
-def find_ids(index: LedgerIndex, ids: Array, positions: Array) -> None:
+def find_ids(index: LedgerIndex, ids: Array, tenants: Array, positions: Array) -> None:
     for number, id_ in enumerate(ids):
-        position = index.by_id[_id_slot(index, id_)]
+        slot = _id_slot(index, index.by_id, id_, ANY_TENANT)
+        position = index.by_id[slot]
+        if position >= 0 and tenants[number]:
+            own = index.by_tenant[_id_slot(index, index.by_tenant, id_, tenants[number])]
+            # An entry with no mark may be anyone's, and its record will tell.
+            position = own if own >= 0 or index.entries[position].counted & index.tenant_mask else position
+        elif position >= 0 and len(index.is_shared) and index.is_shared[slot]:
+            position = AMBIGUOUS
         if position >= 0 and not index.entries[position].flags & LIVE:
             position = find_record(index, id_, index.entries[position].features, -1)
         positions[number] = position
@@ -111,10 +144,20 @@ def _insert(index: LedgerIndex, position: int) -> None:
             break
         slot = (slot + 1) & (len(index.by_record) - 1)
     index.by_record[slot] = position
-    slot = _id_slot(index, entry.id)
-    other = index.by_id[slot]
+    slot, tenant = _id_slot(index, index.by_id, entry.id, ANY_TENANT), entry.counted & index.tenant_mask
+    if tenant:
+        if index.by_id[slot] >= 0:
+            others = index.entries[index.by_id[slot]].counted & index.tenant_mask
+            index.is_shared[slot] |= others != ANY_TENANT and others != tenant
+        _keep_newest(index, index.by_tenant, _id_slot(index, index.by_tenant, entry.id, tenant), position)
+    _keep_newest(index, index.by_id, slot, position)
+
+
+@kernel_step
+def _keep_newest(index: LedgerIndex, slots: Array, slot: int, position: int) -> None:
+    other = slots[slot]
     if other < 0 or not index.entries[other].flags & LIVE or _age_order(index, position) > _age_order(index, other):
-        index.by_id[slot] = position
+        slots[slot] = position
 
 
 @kernel
@@ -133,13 +176,9 @@ def insert_range(index: LedgerIndex, start: int, stop: int, twins: Array) -> int
 
 
 @kernel
-def earlier_labels(
-    index: LedgerIndex, fresh: Array, given: Array, wanted: Array, slots: Array, after: Array, before: Array
-) -> None:
-    """For each record, the label that the ledger will hold for it when its turn comes, or -1 if it is new.
-
-    `given` holds positions where they are known, as for late labels. `slots` and `after` are scratch.
-    """
+def earlier_labels(index: LedgerIndex, plan: LedgerPlan, slots: Array, after: Array) -> None:
+    """Fills in the plan's `before` and `origins`. `slots` and `after` are scratch."""
+    fresh, given, wanted, before, origins, targets = plan
     for record, entry in enumerate(fresh):
         _look_ahead(index, fresh, record)
         before[record] = -1
@@ -150,11 +189,11 @@ def earlier_labels(
         while slots[slot] >= 0:
             other = slots[slot]
             if given[other] == given[record] and (fresh[other].id, fresh[other].features) == (entry.id, entry.features):
-                before[record] = after[other]
+                before[record], origins[record] = after[other], targets[other]
                 break
             slot = (slot + 1) & (len(slots) - 1)
         else:
-            position = locate(index, entry, given[record])
+            origins[record] = position = locate(index, entry, given[record])
             before[record] = index.entries[position].label if position >= 0 else -1
         slots[slot] = record
         after[record] = max(before[record] if wanted[record] == KEEP else wanted[record], 0)

@@ -8,18 +8,20 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bayestream.config import LateLabels
+from bayestream.config import Config
 from bayestream.errors import StaleError
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import whole_values
 from bayestream.models.ledger.index import (
     ENTRY,
     LIVE,
+    UNKNOWN,
     LedgerIndex,
+    LedgerPlan,
     earlier_labels,
     find_ids,
     find_record,
@@ -28,6 +30,7 @@ from bayestream.models.ledger.index import (
     write_entries,
 )
 from bayestream.tables.changes import PAGE_BYTES, Change, Patch
+from bayestream.tables.labels import code_of
 from bayestream.tables.table import Table
 
 PAGE = PAGE_BYTES // ENTRY.itemsize
@@ -35,21 +38,7 @@ MADE_UP_ID = re.compile(r"(0|[1-9]\d{0,8})-(0|[1-9]\d{0,17})", re.ASCII)
 # What an entry costs a checkpoint, in cells.
 NEW_CELLS, CHANGED_CELLS = 0.1, 4.0
 RAW = np.dtype((np.void, ENTRY.itemsize))
-NO_SLOTS = np.full(1, -1, np.int32)
 Page = tuple[int, int]
-
-
-class LedgerPlan(NamedTuple):
-    """A batch on its way into the ledger."""
-
-    # The entries to write. Those of rejected records have no flags.
-    fresh: Array
-    # The entry that each record is about, or -1 to find it by id and features.
-    given: Array
-    wanted: Array
-    # The label's code before each record, 0 for none, or -1 for a record not seen before.
-    before: Array
-    targets: Array
 
 
 def hash_ids(ids: list[str]) -> Array:
@@ -60,17 +49,32 @@ def hash_ids(ids: list[str]) -> Array:
     return hashes
 
 
+def _slots(size: int, has_tenants: bool) -> dict[str, Any]:
+    sizes = {"by_record": size, "by_id": size, "by_tenant": size * has_tenants}
+    slots = {name: np.full(own, -1, np.int32) for name, own in sizes.items()}
+    return slots | {"is_shared": np.zeros(size * has_tenants, bool)}
+
+
 class Ledger(Table):
     name = "ledger"
 
-    def __init__(self, settings: LateLabels) -> None:
-        self.settings = settings
+    def __init__(self, config: Config) -> None:
+        # The window. It may be changed at any time.
+        self.settings = config.labels
+        near_error = sum(field.train == "near-error" for field in config.fields.values())
+        mask = np.uint64((1 << 64) - (1 << max(32, 2 * near_error)) if config.input.tenant else 0)
         self.pages: dict[Page, int] = {}
         self._places: list[Page] = []
         self._newest: dict[Page, int] = {}
         self._free: list[int] = []
         self._heads: dict[int, int] = {}
-        self.index = LedgerIndex(np.zeros(0, ENTRY), NO_SLOTS, NO_SLOTS, np.zeros(0, np.int64), PAGE)
+        self.index = LedgerIndex(
+            np.zeros(0, ENTRY),
+            **_slots(1, bool(mask)),
+            tenant_mask=mask,
+            page_numbers=np.zeros(0, np.int64),
+            page_size=PAGE,
+        )
         self._slots_used = 0
         # Entries that another repeats: two workers met the same record at once, in different partitions.
         self.twins: set[int] = set()
@@ -93,9 +97,20 @@ class Ledger(Table):
         else:
             targets = given
         self._reserve_slots(int(np.count_nonzero(fresh["id"])))
-        slots, after, before = (np.full(2 << size.bit_length(), -1), np.empty(size, np.int64), np.empty(size, np.int64))
-        earlier_labels(self.index, fresh, given, wanted, slots, after, before)
-        return LedgerPlan(fresh, given, wanted, before, targets)
+        after, before, origins = np.empty((3, size), np.int64)
+        plan = LedgerPlan(fresh, given, wanted, before, origins, targets)
+        earlier_labels(self.index, plan, np.full(2 << size.bit_length(), -1), after)
+        return plan
+
+    @property
+    def room_taken(self) -> int:
+        """In records."""
+        return len(self.pages) * PAGE
+
+    def tenant_marks(self, tenants: list[str]) -> Array:
+        """None is zero, not even that of no tenant."""
+        marks = {name: (code_of(f" {name}") | 1 << 31) << 32 for name in set(tenants)}
+        return np.array([marks[name] for name in tenants], np.uint64) & self.index.tenant_mask
 
     def entry_for(self, plan: LedgerPlan, record: int) -> np.void:
         position = locate(self.index, plan.fresh[record], plan.given[record])
@@ -115,14 +130,16 @@ class Ledger(Table):
             self._note(origins[is_repeat], old[is_repeat], CHANGED_CELLS)
         return old[is_repeat], fresh[is_repeat]
 
-    def find(self, ids: list[str]) -> Array:
-        """The newest entry for each id within the window, or -1."""
-        positions = np.empty(len(ids), np.int64)
-        find_ids(self.index, hash_ids(ids), positions)
+    def find(self, ids: list[str], tenants: list[str] | None = None) -> Array:
+        """The newest entry within the window for each id, and for its tenant if one is named. Else a negative."""
+        positions, marks = np.empty(len(ids), np.int64), np.zeros(len(ids), np.uint64)
+        if tenants and any(tenants):
+            marks = self.tenant_marks(tenants) * np.array(list(map(bool, tenants)))
+        find_ids(self.index, hash_ids(ids), marks, positions)
         entries, oldest = self.index.entries, time.time() - self.settings.window_days * 86_400
         flags, own_ids, seen = entries["flags"], entries["id"], entries["seen"]
         for number, position in enumerate(positions.tolist()):
-            if position < 0 and (made_up := MADE_UP_ID.fullmatch(ids[number])):
+            if position == UNKNOWN and (made_up := MADE_UP_ID.fullmatch(ids[number])):
                 page, place = divmod(int(made_up[2]), PAGE)
                 position = self.pages.get((int(made_up[1]), page), -1) * PAGE + place
                 if position < 0 or own_ids[position] or not flags[position] & LIVE:
@@ -138,6 +155,12 @@ class Ledger(Table):
     def source(self, position: int) -> tuple[int, int]:
         partition, page = self._places[position // PAGE]
         return partition, page * PAGE + position % PAGE
+
+    def sources(self, positions: Array) -> tuple[Array, Array]:
+        """Their partitions and offsets."""
+        slots, inverse = np.unique(positions // PAGE, return_inverse=True)
+        partitions, pages = np.array([self._places[slot] for slot in slots.tolist()])[inverse].T
+        return partitions, pages * PAGE + positions % PAGE
 
     def surplus_twins(self, most: int) -> list[int]:
         """Of each pair of entries for one record, the one to give up: the unlabelled, or else the older."""
@@ -286,7 +309,6 @@ class Ledger(Table):
             self._slots_used = int(np.count_nonzero(self.index.entries["id"][:stop])) + more
             size = 2 << max(self._slots_used, 1 << 16).bit_length()
             # The old index goes first, so that the two never take memory together.
-            self.index = self.index._replace(by_record=NO_SLOTS, by_id=NO_SLOTS)
-            by_record, by_id = np.full((2, size), -1, np.int32)
-            self.index = self.index._replace(by_record=by_record, by_id=by_id)
+            for slots in (1, size):
+                self.index = self.index._replace(**_slots(slots, bool(self.index.tenant_mask)))
             insert_range(self.index, 0, stop, np.empty(0, np.int64))

@@ -37,6 +37,10 @@ def crime_reports(chance: random.Random) -> Iterator[dict[str, Any]]:
     addresses = [
         (f"{block}00 Block of {street} ST", chance.choice(DISTRICTS)) for street in STREETS for block in range(1, 30)
     ]
+    places = {
+        address: {"X": round(chance.uniform(4, 4.05), 4), "Y": round(chance.uniform(52, 52.05), 4)}
+        for address, _ in addresses
+    }
     usual = {address: chance.choices(CATEGORIES, range(len(CATEGORIES), 0, -1))[0] for address, _ in addresses}
     for number in count():
         address, district = chance.choice(addresses)
@@ -48,6 +52,7 @@ def crime_reports(chance: random.Random) -> Iterator[dict[str, Any]]:
             "Dates": str(moment),
             "PdDistrict": district,
             "Address": address,
+            **places[address],
             "Category": category,
         }
 

@@ -140,16 +140,30 @@ def add_to_token(run: Run, record: int, at: int, column: int, amount: float) -> 
 def conclude(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, record: int, known: float) -> bool:
     """Finishes a record's evidence, and does the tenant's part. Returns whether the shared table counts it."""
     evidence = run.evidence[record]
-    scale = MOST_TOKENS_WORTH / (known + HALF_WORTH_TOKENS) if bag.by_mean else 1.0
+    scale = _scale(bag, record, known) if bag.by_mean else 1.0
     is_counted = should_count(run, record, SHARED, evidence, table.totals, bag.margin / scale)
     if tenants is not None:  # noqa: SIM102 (numba prunes only a bare test for None)
         if tenants.scopes.bounds[record] < tenants.scopes.bounds[record + 1]:
             _personalise(table, tenants, bag, run, record, known, TENANT_MARGIN * bag.margin / scale)
-    for column in range(len(evidence)):
-        evidence[column] *= scale
+    scale_evidence(bag, run, record, scale)
+    return is_counted
+
+
+@kernel_step
+def scale_evidence(bag: Bag, run: Run, record: int, scale: float) -> None:
+    for column in range(run.evidence.shape[1]):
+        run.evidence[record, column] *= scale
         for at in range(bag.tokens.bounds[record], bag.tokens.bounds[record + 1] if len(run.pieces) else 0):
             run.pieces[at, column] *= scale
-    return is_counted
+
+
+@kernel_step
+def _scale(bag: Bag, record: int, known: float) -> float:
+    """A text that is largely new says less. New tokens can only halve its evidence, so padding cannot silence it."""
+    everything, length = 0.0, known + HALF_WORTH_TOKENS
+    for weight in bag.scoring[bag.tokens.bounds[record] : bag.tokens.bounds[record + 1]]:
+        everything += weight
+    return MOST_TOKENS_WORTH / min(everything + HALF_WORTH_TOKENS, 2 * length)
 
 
 @kernel

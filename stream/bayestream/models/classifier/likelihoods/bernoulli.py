@@ -1,4 +1,8 @@
-"""P(token is present | class) = (n + alpha) / (the class's records + 2 alpha). Absent tokens count too."""
+"""P(token is present | class) = (n + alpha) / (the class's records + 2 alpha). Absent tokens count too.
+
+With learned weights a class's alpha follows its records. One alpha for all makes every token that a small class has
+not seen likely in it, and the absence of thousands of them then outweighs all other evidence.
+"""
 
 from functools import partial
 from typing import Any
@@ -19,7 +23,7 @@ from bayestream.models.classifier.likelihoods.bag import (
     find_tokens,
     token_found,
 )
-from bayestream.models.classifier.likelihoods.base import SHARED, Features, Run
+from bayestream.models.classifier.likelihoods.base import LEAST_ALPHA, SHARED, Features, Run
 from bayestream.records.batch import Records
 from bayestream.tables.counts import CountTable
 from bayestream.tables.labels import Labels
@@ -79,7 +83,8 @@ class Bernoulli(BagLikelihood):
 
     def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> Step:
         is_present = extra[run.start : run.start + len(run.labels)]
-        return partial(_walk, table, tenants, bag, run, is_present, self.counts.histograms, self.records.counts)
+        counts, is_even = (self.counts.histograms, self.records.counts), self.config.learning.weights == "fixed"
+        return partial(_walk, table, tenants, bag, run, is_present, *counts, is_even)
 
     def settle(self, tokens: Tokens, run: Run, part: slice) -> None:
         self.records.note(run.labels[part], run.amounts[part] * (run.counted[part] & SHARED))
@@ -87,24 +92,37 @@ class Bernoulli(BagLikelihood):
 
 @kernel_with_heap
 def _walk(
-    table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, is_present: Array, histograms: Any, records: Array
+    table: Sparse,
+    tenants: Scoped | None,
+    bag: Bag,
+    run: Run,
+    is_present: Array,
+    histograms: Any,
+    records: Array,
+    is_even: bool,
 ) -> None:
     """Scores every token as absent, then gives each that is present log(p / (1 - p))."""
-    tokens, alpha = bag.tokens, bag.alpha
-    absences = np.array([_absences(histograms[column], records[column], alpha) for column in range(len(records))])
+    tokens, alphas, absences = bag.tokens, np.zeros(len(records)), np.zeros(len(records))
     for record, label in enumerate(run.labels):
         run.evidence[record] = 0.0
         if not is_present[record]:
             run.counted[record] = 0
             continue
+        # A power of two, so that it seldom changes.
+        usual = 1.0 if is_even else 2 ** np.ceil(np.log2(max(records.max(), 1.0)))
+        for column, total in enumerate(records):
+            alpha = bag.alpha if is_even else bag.alpha * max(total, LEAST_ALPHA) / usual
+            if alphas[column] != alpha:
+                alphas[column], absences[column] = alpha, _absences(histograms[column], total, alpha)
         known = float(find_tokens(table, bag, run, record))
         for number in range(int(known)):
             at, start, end = token_found(bag, record, number)
             for cell in table.cells[start:end]:
-                others = max(records[cell.column] - cell.count, 0.0)
+                others, alpha = max(records[cell.column] - cell.count, 0.0), alphas[cell.column]
                 gain = (cell.count + alpha) / alpha * ((records[cell.column] + alpha) / (others + alpha))
                 add_to_token(run, record, at, cell.column, np.log(gain))
         for column, total in enumerate(records):
+            alpha = alphas[column]
             add_to_known_tokens(table, bag, run, record, column, known, np.log(alpha / (total + alpha)))
             never = np.log((total + alpha) / (total + 2 * alpha))
             run.evidence[record, column] += absences[column] + table.sizes[VOCABULARY] * never
@@ -113,8 +131,7 @@ def _walk(
             for at in range(tokens.bounds[record], tokens.bounds[record + 1]):
                 before, after = count(table, tokens.items[at], tokens.text, label, amount, run.start + record)
                 _move(histograms[label], before, after)
-            records[label] = max(records[label] + amount, 0.0)
-            absences[label] = _absences(histograms[label], records[label], alpha)
+            records[label], alphas[label] = max(records[label] + amount, 0.0), 0.0
 
 
 @kernel_with_heap

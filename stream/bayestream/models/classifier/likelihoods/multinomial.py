@@ -1,7 +1,8 @@
 """By the book, P(token | class) = (n + alpha) / (the class's total + alpha * vocabulary).
 
-With `shrink`, P(class | token) is instead pulled toward the class's share of all counts by that many
-pseudo-counts. Rare tokens then favour no class, however unequal the classes are.
+With `shrink`, P(class | token) is instead pulled toward the class's share of the counts by that many
+pseudo-counts. Rare tokens then favour no class, however unequal the classes are. The share is of recurring tokens
+alone: a flood of made-up words would otherwise swell one class's, and make every real word speak against it.
 """
 
 from functools import partial
@@ -20,13 +21,18 @@ from bayestream.models.classifier.likelihoods.bag import (
     token_found,
 )
 from bayestream.models.classifier.likelihoods.base import Run
+from bayestream.tables.counts import RecurringTable
 from bayestream.tables.scoped import Scoped
 from bayestream.tables.sparse import FAINTEST, VOCABULARY, Sparse
 
 LARGE = 1e100
+# While few tokens recur, this much of each class's total stands in for them.
+FIRST_COUNTS = 10.0
 
 
 class Multinomial(BagLikelihood):
+    table_type = RecurringTable
+
     def walk(self, table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, extra: Any) -> Step:
         return partial(_walk, table, tenants, bag, run, self.field.shrink or 0.0, np.empty((2, len(self.labels))))
 
@@ -39,9 +45,12 @@ def _walk(table: Sparse, tenants: Scoped | None, bag: Bag, run: Run, shrink: flo
     """
     per_count, products = scratch[0], scratch[1]
     for record in range(len(run.labels)):
-        evidence, everything, known = run.evidence[record], table.totals.sum(), 0.0
+        evidence, everything, known = run.evidence[record], 0.0, 0.0
         for column in range(len(evidence)):
-            per_count[column] = everything / (shrink * max(table.totals[column], FAINTEST)) if shrink else 1 / bag.alpha
+            per_count[column] = max(table.recurring[column] + min(table.totals[column], FIRST_COUNTS), FAINTEST)
+            everything += per_count[column]
+        for column in range(len(evidence)):
+            per_count[column] = everything / (shrink * per_count[column]) if shrink else 1 / bag.alpha
         evidence[:] = 0.0
         products[:] = 1.0
         for number in range(find_tokens(table, bag, run, record)):

@@ -80,7 +80,8 @@ class Tagger(LanguageKind[TaggerInput]):
                     records.reject(index, f"too long: a tag may have {limits.NAME_CHARS} characters")
                 elif allowed and tag not in allowed:
                     records.reject(index, f"tag {describe(tag)} is not one of {', '.join(map(str, allowed[:20]))}")
-        for tag in admit_classes(records, self.labels, labels, not mode.accepted, "tags") if mode.learn else ():
+        most = np.inf if mode.accepted else self.config.limits.classes
+        for tag in admit_classes(records, self.labels.names, labels, most, "tags") if mode.learn else ():
             self.labels.column(tag)
 
     def walk(self, batch: TaggerInput, plan: WalkPlan, start: int, stop: int, cells: int) -> None:

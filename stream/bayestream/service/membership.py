@@ -1,5 +1,6 @@
-"""This worker's place in the consumer group."""
+"""A place in a model's consumer group."""
 
+from collections.abc import Callable
 from typing import Any
 
 from confluent_kafka import Consumer, TopicPartition
@@ -9,7 +10,6 @@ from bayestream.errors import StaleError
 from bayestream.records.messages import Partition
 from bayestream.service.broker import Committed, Topics
 from bayestream.service.clients import REFUSALS, failure, new_consumer
-from bayestream_workers.worker import watchdog
 
 # The longest that a rebalance waits for a member.
 POLL_INTERVAL_MS = 45_000
@@ -19,8 +19,10 @@ COMMITTED_SECONDS = 20
 class Membership:
     """A consumer that fetches nothing, so that a rebalance can never fall in the middle of a batch."""
 
-    def __init__(self, servers: Servers, group: str, topics: Topics) -> None:
-        self.topics = topics
+    def __init__(
+        self, servers: Servers, group: str, topics: Topics, on_poll: Callable[[], None] = lambda: None
+    ) -> None:
+        self.topics, self.on_poll = topics, on_poll
         # None while the group is rebalancing.
         self.partitions: list[Partition] | None = None
         # Names the generation in which the partitions were given. The coordinator refuses it in any other.
@@ -35,7 +37,7 @@ class Membership:
         self.consumer.subscribe(names, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked)
 
     def poll(self, seconds: float = 0.0) -> None:
-        watchdog.feed()
+        self.on_poll()
         event = self.consumer.poll(seconds)
         error = event.error() if event is not None else None
         if error and error.code() in REFUSALS:
@@ -57,7 +59,6 @@ class Membership:
 
     def close(self) -> None:
         self.consumer.close()
-        watchdog.rest()
 
     def _partition(self, place: TopicPartition) -> Partition:
         return Partition("events" if place.topic == self.topics["events"].name else "labels", place.partition)

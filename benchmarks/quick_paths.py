@@ -131,7 +131,6 @@ PLAIN_FORMS = {
     "features.categories:REMEMBERED_NAMES": (0, "map cells"),
     "formats.json.reader:_is_plain_key": (nothing, "crime"),
     "formats.json.writer:write_objects": (write_one_by_one, "crime"),
-    "formats.mail.parts:_changes_the_body": (lambda _: True, "mail"),
     "features.secrets:concealed": (lambda texts: list(map(conceal, texts)), "mail"),
     "kernels.intrinsics:prefetch": (no_prefetch, "mail"),
     "kernels.intrinsics:copy_bytes": (copy_by_loop, "crime"),

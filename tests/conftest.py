@@ -1,10 +1,12 @@
 import os
+import shutil
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from bayestream.config.servers import Servers
 from support.servers import shared_servers
@@ -60,3 +62,10 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs the public data sets: set BAYESTREAM_DATA (see docs/benchmarks.md)")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, compress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 import numpy as np
 
 from bayestream.config import Config
+from bayestream.errors import describe
 from bayestream.formats.decoder import Decoder
 from bayestream.formats.json.writer import write_objects
 from bayestream.kernels.jit import Array
@@ -18,6 +19,9 @@ from bayestream.models.kind import Answers, Mode, Role
 from bayestream.models.receipts import Receipts
 from bayestream.records.batch import Records
 from bayestream.records.messages import Headers, Messages
+
+if TYPE_CHECKING:
+    from bayestream.models.classifier.kind import Classifier
 
 # Slices this small stay in the processor's cache.
 SLICE_RECORDS = 2500
@@ -82,6 +86,25 @@ class Engine:
             if mode.learn:
                 tidying = chain(self.kind.tidy(), self.receipts.sweep(self.kind.role.partitions))
                 yield from (Outcome(start + records.size) for _ in tidying)
+
+    def relabel(
+        self, messages: Messages, labels: Sequence[str], entries: Sequence[int], tenants: Sequence[str]
+    ) -> Iterator[tuple[slice, dict[int, str]]]:
+        """Gives records that were read again a label each, or none. Yields which are done, and their problems.
+
+        Each has its position in the ledger, and the tenant that it must be of if one is named.
+        """
+        settings = self.config.input
+        for start, stop in slices(messages.values):
+            records = self.decode(messages[start:stop])
+            records.columns[settings.label] = list(labels[start:stop])
+            for index, own in enumerate(records.names(settings.tenant) if settings.tenant else ()):
+                if (wanted := tenants[start + index]) not in ("", own):
+                    records.reject(index, f"the record with this id is not of the tenant {describe(wanted)}")
+            classifier = cast("Classifier", self.kind)
+            for done in classifier.score_and_learn(records, Mode(answer=False), np.array(entries[start:stop])):
+                problems = {start + at: why for at, why in records.problems.items() if done.start <= at < done.stop}
+                yield slice(start + done.start, start + done.stop), problems
 
     def rehearse(self) -> Iterator[Outcome]:
         """Learns a few harmless, made-up records, so it is only for a model that will be thrown away."""

@@ -42,10 +42,9 @@ def long_headers(filler):
     return multipart(*heads)
 
 
-WHOLE_MAIL = {"fields": {"body": {"first_bytes": 100_000}}}
 MODELS = {
     "news": ("news", {}),
-    "whole mail": ("spam", WHOLE_MAIL),
+    "spam": ("spam", {}),
     "columns": (COLUMNS, {}),
     "speller": ("speller", {}),
 }
@@ -69,8 +68,8 @@ POISONS = {
         lambda: b"Content-Type: text/plain; name=%b\n\ntext" % (b"=?a " * 240_000),
         None,
     ),
-    "encoded words in each part": ("whole mail", lambda: long_headers(b"=?a " * 500), None),
-    "parameters in each part": ("whole mail", lambda: long_headers(b'"' + b";" * 2000), None),
+    "encoded words in each part": ("spam", lambda: long_headers(b"=?a " * 500), None),
+    "parameters in each part": ("spam", lambda: long_headers(b'"' + b";" * 2000), None),
     "many headers": ("news", lambda: b"To: =?a =?a\n" * 2_000_000, None),
     "a huge page in base64": (
         "news",
@@ -78,12 +77,12 @@ POISONS = {
         None,
     ),
     "open formatting": (
-        "whole mail",
+        "spam",
         lambda: html(b"".join(b"<b a=%d>" % at for at in range(1500)) + b"<p>x" * 60_000),
         None,
     ),
     "formatting with attributes": (
-        "whole mail",
+        "spam",
         lambda: html(b"<p><FONT %b>" % b" ".join(b"a%d" % at for at in range(3000)) + b"<p>x" * 60_000),
         None,
     ),
@@ -93,19 +92,35 @@ POISONS = {
         None,
     ),
     "attributes that hide their tag": (
-        "whole mail",
+        "spam",
         lambda: multipart(
             *[html(b"<p %b>" % b" ".join(b'%x=">"' % at if at % 500 == 0 else b"%x" % at for at in range(2900)) * 25)]
             * 9
         ),
         None,
     ),
-    "nested lists": ("whole mail", lambda: html(b"<ul>" * 150_000), None),
-    "stray end tags": ("whole mail", lambda: html(b"<div>" * 30_000 + b"</p>" * 30_000), None),
-    "many attributes": ("whole mail", lambda: html(b"<p %b>x" % b" ".join(b"%x" % at for at in range(60_000))), None),
-    "many options": ("whole mail", lambda: html(b"<select>" + b"<option selected>x" * 20_000), None),
-    "many pages": ("whole mail", lambda: multipart(*[html(b"<ul>" * 7000)] * 990), None),
-    "combining marks in mail": ("whole mail", lambda: ("a" + MARKS * 500_000).encode(), None),
+    "nested lists": ("spam", lambda: html(b"<ul>" * 150_000), None),
+    "stray end tags": ("spam", lambda: html(b"<div>" * 30_000 + b"</p>" * 30_000), None),
+    "many attributes": ("spam", lambda: html(b"<p %b>x" % b" ".join(b"%x" % at for at in range(60_000))), None),
+    "many options": ("spam", lambda: html(b"<select>" + b"<option selected>x" * 20_000), None),
+    "many pages": ("spam", lambda: multipart(*[html(b"<ul>" * 7000)] * 990), None),
+    "open formatting, reopened": ("spam", lambda: html(b"<b><i><u><s><em><tt><big><font>" + b"<p>x" * 7_000_000), None),
+    "many rules": (
+        "spam",
+        lambda: html(b"<style>%b</style>" % (b"a,b,p{color:red}" * 900_000) + b"<p>" * 5_000_000),
+        None,
+    ),
+    "entities": ("spam", lambda: html(b"&nbsp;&#160;" * 2_500_000), None),
+    "blank lines": ("spam", lambda: b"To: a\n\n" + b" \n" * 15_000_000, None),
+    "damaged base64": ("spam", lambda: b"To: a\nContent-Transfer-Encoding: base64\n\n" + b"QQ==!\n" * 5_000_000, None),
+    "look-alikes": (
+        "spam",
+        lambda: "".join(
+            f"\u0430a{chr(0x100 + at % 300)}{chr(0x410 + at // 300 % 400)}\u0316 " for at in range(300_000)
+        ).encode(),
+        None,
+    ),
+    "combining marks in mail": ("spam", lambda: ("a" + MARKS * 500_000).encode(), None),
     "combining marks in a text": ("columns", lambda: {"text": "a" + MARKS * 500_000}, None),
     "combining marks in a name": ("columns", lambda: {"x": "a" + MARKS * 500_000}, "column x: too long"),
     "combining marks in a word": ("speller", lambda: {"word": "a", "text": "a" + MARKS * 400_000}, None),

@@ -1,7 +1,6 @@
 """The dashboard in a real browser, and hostile text in every view."""
 
 import os
-import shutil
 import subprocess
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -9,7 +8,7 @@ from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from bayestream_workers.local.servers import HOST, Redis, free_port
@@ -44,13 +43,6 @@ def dashboard(servers, **environment):
             yield f"http://{HOST}:{port}"
         finally:
             process.kill()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
 @pytest.fixture

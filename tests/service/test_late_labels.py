@@ -4,8 +4,10 @@ import time
 
 import pytest
 
+from bayestream.formats.encoder import id_of_document
 from faults.chaos import RIGGED
 from support.configs import textbook
+from support.mails import REPORTS, mail
 from support.service import wait_for
 
 WORD = {"word": {"likelihood": "categorical"}}
@@ -93,3 +95,17 @@ def test_a_backlog_far_longer_than_any_window_is_learned_in_step(service):
     model.start("little-room", "rigged", command=RIGGED)
     wait_for(lambda: model.metric("late_labels") + model.metric("rejected") == 123_000, 200)
     assert model.hash("classes") == {"a": 60_000, "b": 60_000}
+
+
+def test_a_mail_that_is_handed_over_corrects_its_tenants_record(service, tmp_path):
+    model = service("spam", input={"tenant": "box", "partitions": 2}, learning={"train": "always"})
+    model.produce([(mail(0), {"id": f"queue-{box}", "label": "ham", "box": box}) for box in "xy"])
+    model.drain()
+    (tmp_path / "report.eml").write_bytes(report := REPORTS["attached"](REPORTS["delivered"](mail(0))))
+    for _ in range(2):
+        sent = model.cli("send", tmp_path / "report.eml", "--label", "spam", "--header", "box=y", "--print-ids")
+        assert sent.stdout == id_of_document(report) + "\n"
+    model.drain()
+    assert (model.hash("counts:tenant:ham"), model.hash("counts:tenant:spam")) == ({"x": 1}, {"y": 1})
+    assert model.hash("counts:headers:spam") == model.hash("counts:headers:ham")
+    assert (len(model.predictions()), model.rejects(), model.state()["waiting_labels"]) == (4, [], 0)

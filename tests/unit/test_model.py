@@ -168,7 +168,7 @@ def test_mail_and_explanations():
     model = Model("spam")
     model.learn_many(["Subject: lunch\n\nsee you at noon", b"Subject: prize\n\nfree cash"], ["ham", "spam"])
     steps = model.explain("free lunch")
-    assert [step["token"] for step in steps] == ["", "free"]
+    assert [step["token"] for step in steps if step["field"] == "body"] == ["free"]
     assert steps[-1]["posterior"] == model.predict_proba_one("free lunch")
 
 

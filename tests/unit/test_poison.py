@@ -15,7 +15,6 @@ from bayestream import RecordError
 from bayestream.config.names import composed
 from bayestream.files.mailboxes import split_mbox
 from bayestream.formats.json.lenient import decode_object
-from bayestream.formats.mail.html import PIECE_CHARACTERS, html_text
 from bayestream.records.messages import Messages
 from bayestream.service.late_labels import LabelLearner
 from faults import poison
@@ -40,12 +39,6 @@ def test_text_beside_a_bomb_is_still_read():
     assert body_of(poison.multipart(b"X-A: %b\n\nfree cash" % (b"=?a " * 240_000))) == "free cash"
     assert body_of(poison.attached(poison.nested(60, b"free cash"))) == "free cash"
     assert body_of(poison.html(b"".join(b"<b a=%d>" % at for at in range(1500)) + b"<p>x" * 9)) == "x " * 8 + "x"
-
-
-def test_a_long_page_reads_as_its_short_parts_do():
-    part = "<p>one t<b>w</b>o <!-- <i>no</i> --><style>p {} /* <a> */</style><img src='%s'> three</p>"
-    assert html_text(part % "x" * 900) == " ".join(["one two three"] * 900)
-    assert html_text(part % ("x/y " * PIECE_CHARACTERS)) == "one two three"
 
 
 @given(
@@ -185,4 +178,4 @@ def test_each_damaged_label_waits_or_is_rejected():
 def test_any_bytes_are_an_object_or_a_clear_error_and_any_mbox_is_split(data):
     with suppress(RecordError):
         json.dumps(decode_object(data), allow_nan=False, ensure_ascii=False).encode()
-    assert sum(map(len, split_mbox(io.BytesIO(data)))) <= len(data)
+    assert sum(map(len, split_mbox(io.BytesIO(data), b""))) <= len(data)

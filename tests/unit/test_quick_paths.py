@@ -21,13 +21,13 @@ from bayestream.config import Field, Input, Output
 from bayestream.config.names import name_of
 from bayestream.errors import RecordError
 from bayestream.features import bags
+from bayestream.features.disguises import plain
 from bayestream.features.names import joined
 from bayestream.features.text import Tokeniser
 from bayestream.files.rows import json_lines
 from bayestream.formats.json.lenient import decode_object
 from bayestream.formats.json.writer import write_objects
 from bayestream.formats.mail import headers as mail_headers
-from bayestream.formats.mail import parts
 from bayestream.kernels.framing import BYTES, LIST, STRING, framed
 from bayestream.kernels.packing import pack_strings, unpack_strings
 from bayestream.kernels.tokens import whole_values
@@ -186,24 +186,6 @@ def test_a_line_of_a_file_reads_as_the_service_reads_it(record):
     assert list(json_lines(io.StringIO(json.dumps(record)))) == [decode_object(json.dumps(record).encode())]
 
 
-@thoroughly
-@given(
-    st.sampled_from(["text/plain", "TEXT/html", "text/x-other", "image/png"]),
-    st.sampled_from(["", "; charset=utf-8", '; charset="gb2312"', "; charset=utf-16", "; name=a.txt"]),
-    st.sampled_from(["", "7bit", "8BIT", "binary", "quoted-printable", "base64", "x-unknown"]),
-    st.lists(st.sampled_from([b"a", b"=41", b" ", b"\n", b"\r\n", b"<b>", b"\xc3\xa9", b"\xff"]), max_size=12),
-)
-def test_plain_mail_reads_as_it_would_through_the_parser(kind, parameter, encoding, pieces):
-    head = f"Content-Type: {kind}{parameter}\n" + f"Content-Transfer-Encoding: {encoding}\n" * bool(encoding)
-    stream, mail = Stream("spam"), b"".join([head.encode(), b"\n", *pieces])
-    with (
-        patch.object(parts, "_changes_the_body", lambda _: True),
-        patch.object(parts, "_read_head", parts._read_head.__wrapped__),
-    ):
-        expected = stream.engine.decode(stream.messages([mail])).columns
-    assert stream.engine.decode(stream.messages([mail])).columns == expected
-
-
 @given(
     st.lists(
         st.tuples(
@@ -227,7 +209,8 @@ def test_headers_are_split_as_the_standard_library_splits_them(pairs, ending):
 @given(st.text(st.characters(categories=["Ll", "Lo"], max_codepoint=0x32000), min_size=1, max_size=20))
 def test_letters_of_every_length_in_utf_8_come_back_as_they_went(text):
     field = Field(likelihood="multinomial", split="characters", character_ngrams=1, lowercase=False)
-    letters = [name_of(letter) for letter in text if not "\uff00" <= letter <= "\uff5f" and name_of(letter) == letter]
+    letters = [own for own in text if not "\uff00" <= own <= "\uff5f" and name_of(own) == own]
+    letters = plain(" ".join(own for own in letters if len(plain(f"{own}\u200b")) == 1)).split()
     assert texts_of(Tokeniser(field)([" ".join(letters)])) == [{letter: letters.count(letter) for letter in letters}]
 
 

@@ -1,6 +1,5 @@
 """Tokenisers, record readers and configs, on any input."""
 
-import base64
 import json
 import re
 import unicodedata
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 from bayestream import limits
 from bayestream.config import Field
 from bayestream.errors import ConfigError
+from bayestream.features.disguises import plain
 from bayestream.features.text import Tokeniser
 from bayestream.files.configs import load_config, shipped_configs
 from bayestream.kernels.tokens import whole_values
@@ -34,7 +34,7 @@ def tokens(text, named_lines=False, **settings):
 
 @given(st.text("abcXYZ09_éÜñЖ ,.!\n-"))
 def test_words_are_those_of_a_regular_expression(text):
-    assert tokens(text) == Counter(re.findall(r"\w+", text.lower()))
+    assert tokens(text) == Counter(re.findall(r"\w+", plain(text).lower()))
 
 
 @given(
@@ -75,104 +75,6 @@ def test_any_text_gives_tokens_whose_hash_is_that_of_their_text(texts, settings,
 )
 def test_tokens(text, settings, expected):
     assert list(tokens(text, **settings)) == expected.split(",")
-
-
-def read_mail(mail):
-    stream = Stream("spam")
-    records = stream.engine.decode(stream.messages([mail]))
-    return records.columns["headers"][0], records.columns["body"][0].strip(), records.problems
-
-
-MAIL_PIECES = [
-    b"Subject: ",
-    b"Content-Type: ",
-    b"multipart/mixed; boundary=b",
-    b"text/html; charset=",
-    b"utf-16",
-    b"\n",
-    b"\r\n",
-    b" ",
-    b"--b",
-    b"=?",
-    b"?B?",
-    b"\xff\xa1",
-    b"x" * 1100,
-    b"Content-Transfer-Encoding: base64",
-    b"From ",
-]
-
-
-@given(st.lists(st.sampled_from(MAIL_PIECES) | st.binary(max_size=5), max_size=30).map(b"".join))
-def test_any_mail_is_read(mail):
-    headers, _, problems = read_mail(mail)
-    assert not problems
-    assert all(":" in line for line in headers.split("\n")[1:])
-
-
-CHINESE = "来深圳一段时间了"
-
-
-@pytest.mark.parametrize(
-    ("mail", "body"),
-    [
-        (b"URGENT: call now", "URGENT: call now"),
-        (b"\xef\xbb\xbfFrom a@b Mon Jan  1 00:00:00 2001\r\nTo: a\r\n\r\nhello", "hello"),
-        (b"Subject: no blank line\nhello there", "hello there"),
-        (b"To: a\n\n" + CHINESE.encode("gbk"), CHINESE),
-        (b"To: a\n\n" + "für".encode("cp1252"), "für"),
-        (b"To: a\n\n" + "für".encode(), "für"),
-        (b"Content-Type: text/plain; charset=GB2312\n\n" + "镕".encode("gb18030"), "镕"),
-        (b"Content-Type: text/plain; charset=iso-2022-jp\n\n" + "すし".encode("iso2022_jp"), "すし"),
-        (b"Content-Type: text/plain; charset=zlib\n\nplain", "plain"),
-        (b"Content-Type: multipart/mixed; boundary*0*=''a%20; boundary*1=b\n\n--a b\n\nhi\n--a b--", "hi"),
-        (b"Content-Type: multipart/digest; boundary=b\n\n--b\n\nTo: a\n\nhi\n--b--", "hi"),
-        (b"Content-Type: multipart/mixed; boundary=never\n\nhello", "hello"),
-        (b"To: a\nContent-Transfer-Encoding: base64\n\nnot base64, at all!", "not base64, at all!"),
-        (b"To: a\nContent-Transfer-Encoding: base64\n\n" + base64.encodebytes(b"a" * 90_000), "a" * 2000),
-        (b"To: a\nContent-Transfer-Encoding: quoted-printable\n\nfr=\nee =3D", "free ="),
-        (
-            b"Content-Type: text/html\n\n<style>%b</style>"
-            b"<body>f<b>r</b>e<!-- -->e<p>&amp; <a href='http://x.example/y'>z</a>" % (b"p{} " * 9000),
-            "free & z ://x.example/y",
-        ),
-        (
-            b'Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: image/png; name="a.png"\n\nxx\n--b--\n',
-            "image/png a.png",
-        ),
-        (
-            b"Content-Type: multipart/alternative; boundary=b\n\n"
-            b"--b\n\ndecoy\n--b\nContent-Type: text/html\n\nshown\n--b--\n",
-            "shown",
-        ),
-    ],
-    ids=lambda value: ascii(value)[:30],
-)
-def test_mail_bodies(mail, body):
-    assert read_mail(mail)[1] == body
-
-
-def test_verdicts_and_flags_are_not_learned_and_late_headers_are():
-    head = b"DKIM-Signature: %b\nX-Spam-Flag: YES\nStatus: RO\nX-Gmail-Labels: Spam\n" % (b"x" * 9000)
-    headers, _, _ = read_mail(head + b"Subject: [SPAM] =?utf-8?B?w6k=?=\n folded\n\nbody")
-    assert headers == f"\ndkim-signature:{'x' * 200}\nsubject:é folded"
-
-
-def test_a_very_long_line_after_a_short_one_is_read():
-    assert read_mail(b"Content-Type: text/plain\n\nhi\n" + b"cash " * 5000)[1].startswith("hi\ncash cash")
-
-
-def test_mime_nested_too_deep_is_rejected():
-    mail = b"".join(b"Content-Type: multipart/mixed; boundary=b%dx\n\n--b%dx\n" % (at, at) for at in range(100))
-    mail += b"\ntext\n" + b"".join(b"--b%dx--\n" % at for at in reversed(range(100)))
-    assert "too deep" in read_mail(mail)[2][0]
-
-
-def test_a_very_short_mail_or_a_bare_attachment_can_be_learned():
-    attachment = b'Content-Type: application/zip; name="invoice.zip"\n\nUEsDBA=='
-    stream = Stream("spam")
-    stream.feed([(b"ok", {"label": "ham"}), (attachment, {"label": "SPAM"})] * 3)
-    assert [own["prediction"] for own in stream.feed([b"ok", attachment])] == ["ham", "spam"]
-    assert "not one of ham, spam" in stream.reason((b"ok", {"label": "junk"}))
 
 
 RECORD_CONFIG = textbook(

@@ -1,6 +1,5 @@
 """Turns the tables of a model's TOML file into a checked Config, with every default filled in."""
 
-import codecs
 import difflib
 import math
 import re
@@ -30,6 +29,7 @@ SHAPES = {
     "name": "use letters, digits, dots, hyphens and underscores, and start with a letter or digit",
     "half_life": 'give a number and one of s, m, h, d or y, as in "90d"',
 }
+RUN_BYTES = 4
 SHRINK = {"categorical": 30.0, "multinomial": 2.0}
 
 DERIVED_KEYS = {"part", "bins", "cell", "contains"}
@@ -123,7 +123,7 @@ def _check_input(config: Config) -> None:
     )
     _require(settings.label not in config.feature_columns, f"the label {settings.label!r} is also a feature")
     try:
-        codecs.lookup(settings.charset)
+        b"text".decode(settings.charset or "utf-8", "replace")
         ZoneInfo(settings.time_zone or "UTC")
     except (LookupError, ValueError, OSError) as error:
         raise ValueError(f"input.charset or input.time_zone: {error}") from None
@@ -205,7 +205,14 @@ def _check_field(field: Field, keys: set[str]) -> None:
         _require(not unused, f"{', '.join(sorted(unused))} applies only to text that is split")
     _require(not {"alpha", "shrink"} <= keys, "choose one of alpha, shrink")
     _require(field.likelihood != "gaussian" or len(field.columns) == 1, "a gaussian field has one column")
-    _require(field.likelihood != "ngram" or field.split != "none", "an ngram field is split into words or characters")
+    _require(
+        field.likelihood != "ngram" or field.split not in ("runs", "none"),
+        "an ngram field is split into words or characters",
+    )
+    for_words = keys & {"character_ngrams", "symbols", "min_length", "stop_words", "negation"}
+    _require(
+        field.split != "runs" or not for_words, f"text that is split into runs has no {', '.join(sorted(for_words))}"
+    )
     _require(not field.cell or len(field.columns) <= 2, "a cell has one column or two")
     is_small = (field.max_cells or math.inf) <= limits.CLEARED_CELLS
     _require(
@@ -221,6 +228,8 @@ def _fill_field(field: Field, learning: Learning) -> None:
     is_derived = any(getattr(field, key) is not None for key in DERIVED_KEYS)
     if field.split is None:
         field.split = "none" if is_derived or field.likelihood in ("categorical", "gaussian") else "words"
+    if field.split == "runs" and field.ngrams == 1:
+        field.ngrams = RUN_BYTES
     if field.likelihood == "gaussian":
         field.train = "always"
     elif field.train is None:

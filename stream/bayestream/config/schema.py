@@ -55,7 +55,7 @@ class Input(Struct, kw_only=True):
     date_format: str | None = None
     date_order: Literal["day-first", "month-first"] | None = None
     time_zone: str | None = None
-    charset: str = "gb18030"
+    charset: str | None = None
 
 
 class Output(Struct, kw_only=True):
@@ -120,7 +120,7 @@ class Field(Struct, kw_only=True):
     cell: Positive | None = None
     contains: str | None = None
 
-    split: Literal["words", "characters", "none"] | None = None
+    split: Literal["words", "characters", "runs", "none"] | None = None
     ngrams: Order = 1
     character_ngrams: Order = 2
     order: Order = 2
@@ -211,7 +211,9 @@ class Config(Struct, kw_only=True):
 
     def with_meaning_of(self, stored: "Config") -> "Config":
         """These settings, as far as they give the counts of `stored` the meaning that they have."""
-        settings = replace(self.input, **{key: getattr(stored.input, key) for key in _INPUT_MEANING})
+        ours, theirs = _input_meaning(self.input), _input_meaning(stored.input)
+        moved = (key for key in _INPUT_MEANING if ours.get(f"input.{key}") != theirs.get(f"input.{key}"))
+        settings = replace(self.input, **{key: getattr(stored.input, key) for key in moved})
         fields = {
             name: self.fields[name]
             if name in self.fields and _meaning_of(name, self.fields[name]) == _meaning_of(name, own)
@@ -226,7 +228,7 @@ class Config(Struct, kw_only=True):
     def meaning(self) -> dict[str, Any]:
         """The settings that give stored counts their meaning. The others may change between runs."""
         settings: dict[str, Any] = {"kind": self.kind}
-        settings |= _changed("input", self.input, _INPUT_MEANING)
+        settings |= _input_meaning(self.input)
         if self.learning.half_life:
             settings["learning.half_life"] = self.learning.half_life_seconds
         for name, field_ in self.fields.items():
@@ -251,8 +253,15 @@ _INPUT_MEANING = (
 _FIELD_MEANING = (
     *("column", "train", "binarize", "given", "part", "bins", "cell", "contains", "split"),
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),
-    *("first_bytes", "repeats", "tfidf", "normalize", "order"),
+    *("repeats", "tfidf", "normalize", "order"),
 )
+
+
+def _input_meaning(settings: Input) -> dict[str, Any]:
+    # Detection finds this charset too, so counts made under the one hold under the other.
+    return _changed(
+        "input", replace(settings, charset=None) if settings.charset == "gb18030" else settings, _INPUT_MEANING
+    )
 
 
 def _meaning_of(name: str, field_: Field) -> dict[str, Any]:

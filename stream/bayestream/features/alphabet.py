@@ -21,7 +21,7 @@ FULL_WIDTH, ASCII = slice(0xFF01, 0xFF5F), slice(0x21, 0x7F)
 
 
 @cache
-def alphabet(lowercase: bool, by_character: bool, symbols: bool) -> Array:
+def alphabet(lowercase: bool, split: str | None, symbols: bool) -> Array:
     codes = np.arange(SIZE, dtype=np.uint32)
     characters = codes.view("U1")
     is_letter = np.strings.isalnum(characters)
@@ -29,10 +29,12 @@ def alphabet(lowercase: bool, by_character: bool, symbols: bool) -> Array:
     is_letter[MARKS] |= [unicodedata.category(chr(code))[0] == "M" for code in MARKS]
 
     roles = np.full(SIZE, SYMBOL if symbols else PUNCTUATION, np.uint32)
-    roles[is_letter] = SINGLE if by_character else LETTER
+    roles[is_letter] = SINGLE if split == "characters" else LETTER
     for start, end in UNSPACED:
         roles[start:end][is_letter[start:end]] = SINGLE
     roles[np.strings.isspace(characters) | (codes < 32) | (codes == 0xFFFD)] = SPACE
+    if split == "runs":
+        roles[32:] = SINGLE
     roles[INVISIBLES] = INVISIBLE
 
     written = codes.copy()

@@ -1,14 +1,14 @@
 """Splits text into words and n-grams, a whole batch in one kernel."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream import limits
 from bayestream.config import Field
-from bayestream.config.names import composed
 from bayestream.features.alphabet import INVISIBLE, LETTER, ROLE_SHIFT, SINGLE, SIZE, SPACE, SYMBOL, alphabet
+from bayestream.features.disguises import plain
 from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.packing import pack_strings, string_at
@@ -34,21 +34,30 @@ class TokenRules(NamedTuple):
     first_bytes: int
     # Each line is "name:value", and its tokens get the name as their prefix.
     named_lines: bool
+    # If set, the only n-gram from each unit is the shortest of this many bytes.
+    run_bytes: int
 
 
 class Tokeniser:
     def __init__(self, field: Field, named_lines: bool = False) -> None:
-        self.alphabet = alphabet(field.lowercase, field.split == "characters", field.symbols)
+        self.alphabet = alphabet(field.lowercase, field.split, field.symbols)
         self.stop_words = self.negation = NO_WORDS
-        self.rules = TokenRules(1, 1, 1, limits.NAME_CHARS, False)
+        self.rules = TokenRules(1, 1, 1, limits.NAME_CHARS, False, 0)
         # "don't" splits into "don" and "t", and it is the last part that negates.
         negation = [self([word]).items["hash"][-1:] for word in field.negation]
         self.stop_words = np.unique(self(field.stop_words).items["hash"]) if field.stop_words else NO_WORDS
         self.negation = np.unique(np.concatenate([NO_WORDS, *negation]))
-        self.rules = TokenRules(field.ngrams, field.character_ngrams, field.min_length, field.first_bytes, named_lines)
+        is_runs = field.split == "runs"
+        sizes = field.ngrams, field.character_ngrams, field.min_length, field.first_bytes
+        self.rules = TokenRules(*sizes, named_lines and not is_runs, field.ngrams * is_runs)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        texts = concealed([composed(text[: self.rules.first_bytes]) for text in texts])
+        most = self.rules.first_bytes
+        if self.rules.run_bytes:
+            texts = [" ".join(plain(text[: 2 * most]).split()) for text in texts]
+        else:
+            texts = [plain(text[:most]) for text in texts]
+        texts = concealed(texts)
         lengths = list(map(len, texts))
         packed, longest = pack_strings(texts), max(lengths)
         most = min(longest * max(self.rules[:2]), limits.TOKENS_PER_FIELD)
@@ -162,30 +171,18 @@ def find_units(
 @kernel
 def _make_ngrams(units: Array, rules: TokenRules, seen: Array, items: Array, first: int) -> int:
     """Appends each distinct n-gram to `items`. Entries of `seen` below `first` are of earlier records."""
-    count, mask, last = first, len(seen) - 1, first + limits.TOKENS_PER_FIELD
+    count = first
     for head in range(len(units)):
         unit = units[head]
         hash_ = unit.prefix_hash * POWERS[np.uint32(unit.end - unit.start)] + unit.hash
         tail, end, longest = head, unit.end, max(rules.ngrams, rules.character_ngrams)
         while True:
-            # Whether it is a repeat cannot be foreseen, so it is written in any case, and kept only if it is new.
-            token = items[np.uint64(count)]
-            token.hash, token.times, token.start, token.end = hash_, 0.0, unit.start, end
-            token.prefix, token.prefix_end = unit.prefix, unit.prefix_end
-            slot = first_slot(hash_, len(seen))
-            while True:
-                held = np.int64(seen[np.uint64(slot)])
-                place = held + (count - held) * (held < first)
-                if items[np.uint64(place)].hash == hash_:
-                    break
-                slot = (slot + 1) & mask
-            if place < last:
-                items[np.uint64(place)].times += 1
-                seen[np.uint64(slot)] = place
-                count += place == count
+            is_long_enough = end - unit.start >= rules.run_bytes
+            if is_long_enough:
+                count = _add_token(unit, hash_, end, seen, items, first, count)
 
             tail += 1
-            if tail == len(units):
+            if tail == len(units) or (rules.run_bytes and is_long_enough):
                 break
             following = units[np.uint64(tail)]
             longest = longest if following.link == GLUED else rules.ngrams
@@ -193,6 +190,26 @@ def _make_ngrams(units: Array, rules: TokenRules, seen: Array, items: Array, fir
                 break
             hash_ = extend_hash(hash_, ord(" ")) if following.link == SPACED else hash_
             hash_, end = hash_ * POWERS[np.uint32(following.end - following.start)] + following.hash, following.end
+    return count
+
+
+@kernel_step
+def _add_token(unit: Any, hash_: np.uint64, end: int, seen: Array, items: Array, first: int, count: int) -> int:
+    """Whether it is a repeat cannot be foreseen, so it is written in any case, and kept only if it is new."""
+    token = items[np.uint64(count)]
+    token.hash, token.times, token.start, token.end = hash_, 0.0, unit.start, end
+    token.prefix, token.prefix_end = unit.prefix, unit.prefix_end
+    slot = first_slot(hash_, len(seen))
+    while True:
+        held = np.int64(seen[np.uint64(slot)])
+        place = held + (count - held) * (held < first)
+        if items[np.uint64(place)].hash == hash_:
+            break
+        slot = (slot + 1) & (len(seen) - 1)
+    if place < first + limits.TOKENS_PER_FIELD:
+        items[np.uint64(place)].times += 1
+        seen[np.uint64(slot)] = place
+        count += place == count
     return count
 
 

@@ -3,17 +3,17 @@
 Near-error training and learned weights both need to meet the classes together.
 """
 
-import pickle
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, islice
-from tempfile import TemporaryFile
 
 import numpy as np
 
 from bayestream.config import Config
 from bayestream.config.names import folded
 from bayestream.errors import BayestreamError
+from bayestream.files.spool import Spool
 from bayestream.formats.decoder import Decoder
 from bayestream.formats.encoder import ProducerRecord
 from bayestream.kernels.jit import Array
@@ -28,26 +28,22 @@ SORTED_ENTROPY, LONGEST_STRETCH = 0.7, 200
 
 def mixed(config: Config, messages: Iterable[ProducerRecord]) -> Iterator[ProducerRecord]:
     """Each class keeps its own order. If reading fails, what was read until then comes before the error."""
-    decode, numbers, classes, ends = Decoder(config), dict[str, int](), array("q"), array("q", [0])
+    decode, numbers, classes = Decoder(config), dict[str, int](), array("q")
     failure, is_looked_at = list[BayestreamError](), False
     messages = _until_failure(messages, failure)
-    with TemporaryFile() as spool:
+    with closing(Spool()) as spool:
         while some := list(islice(messages, AT_ONCE)):
             batch = Messages([own.value for own in some], [own.headers for own in some], range(len(some)))
             classes.extend(numbers.setdefault(folded(label), len(numbers)) for label in decode(batch).labels())
             for message in some:
-                ends.append(ends[-1] + spool.write(pickle.dumps(tuple(message))))
-            if not is_looked_at and (len(classes) >= FIRST_RECORDS or ends[-1] >= FIRST_BYTES):
+                spool.append(message)
+            if not is_looked_at and (len(classes) >= FIRST_RECORDS or spool.size >= FIRST_BYTES):
                 is_looked_at = True
                 if len(numbers) > 1 and not _is_sorted(np.array(classes)):
                     break
 
-        def read(record: int) -> ProducerRecord:
-            spool.seek(ends[record])
-            return ProducerRecord(*pickle.loads(spool.read(ends[record + 1] - ends[record])))
-
         order = _dealt(np.array(classes), [*numbers]) if _is_sorted(np.array(classes)) else range(len(classes))
-        yield from chain(map(read, order), messages)
+        yield from chain((ProducerRecord(*spool[number]) for number in order), messages)
     if failure:
         raise failure[0]
 

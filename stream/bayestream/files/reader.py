@@ -8,6 +8,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,10 +16,11 @@ from typing import Any
 
 from bayestream import limits
 from bayestream.config import Config
-from bayestream.errors import BayestreamError, ConfigError
+from bayestream.errors import BayestreamError, ConfigError, RecordError
 from bayestream.files import corpora
 from bayestream.files.dialect import Dialect
-from bayestream.files.mailboxes import SEPARATOR, split_mbox
+from bayestream.files.documents import Documents
+from bayestream.files.labelling import PASS_OVER, Labeller, pairs_of
 from bayestream.files.rows import (
     Header,
     Row,
@@ -29,7 +31,7 @@ from bayestream.files.rows import (
     loosely,
     parquet_rows,
 )
-from bayestream.files.sources import BUFFER_BYTES, STDIN, InputFile, Options, input_files, require_paths
+from bayestream.files.sources import STDIN, InputFile, Options, input_files, only_folder, require_paths
 from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
 
 log = logging.getLogger(__name__)
@@ -47,8 +49,14 @@ class FileReader:
     """`on_skip` is told of each record that is left out, with the reason."""
 
     def __init__(self, config: Config, options: Options, on_skip: Callable[[str], None]) -> None:
-        if options.label is not None and options.label_from_folder:
-            raise ConfigError("give --label or --label-from-folder, not both.")
+        ways = (options.label is not None) + options.label_from_folder + bool(options.label_from_header)
+        if ways > 1:
+            raise ConfigError("give only one of --label, --label-from-folder and --label-from-header.")
+        if options.label_map and not (options.label_from_folder or options.label_from_header):
+            raise ConfigError("--label-map needs --label-from-folder or --label-from-header.")
+        self.headers = pairs_of("--header", options.headers)
+        if {"id", "label", config.input.label} & self.headers.keys():
+            raise ConfigError("--header is for a tenant, a sequence or a time. For a label, give --label.")
         if options.format not in (None, *FORMATS) or options.decimal not in (None, ".", ","):
             raise ConfigError(f"--format is one of {', '.join(FORMATS)}, and --decimal is . or ,")
         try:
@@ -61,6 +69,9 @@ class FileReader:
         self.aliases = corpora.ALIASES.get(config.kind, {})
         wanted = [*TEXT_COLUMNS, config.input.label] if self.takes_documents else [*config.columns, *self.aliases]
         self.header = Header(wanted, options.columns, self._is_label_and_text)
+        self.labeller = Labeller(config, options.label_map)
+        self.documents = Documents(options, self.labeller, self.encoder.format.is_mail, self.encoding, self._skip)
+        self._only_folder: Path | None = None
         # The file being read.
         self.source_name = ""
 
@@ -70,6 +81,7 @@ class FileReader:
     def files(self, paths: Sequence[Path]) -> Iterator[tuple[Iterator[ProducerRecord], Callable[[], bytes | None]]]:
         """Each file's records, and a way to get its digest. Finish with one before asking for the next."""
         require_paths(paths)
+        self._only_folder = only_folder(paths)
         for source in input_files(paths):
             yield filter(self._fits, self._guarded(source, self._messages)), partial(self._digest, source)
 
@@ -84,11 +96,18 @@ class FileReader:
             return None
         with source.path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
-        digest.update(repr((self._label(source), [*self.options.columns])).encode())
+        digest.update(repr((self._label(source), [*self.options.columns], *sorted(self.headers.items()))).encode())
         return digest.digest()
 
     def _label(self, source: InputFile) -> str | None:
-        return source.folder if self.options.label_from_folder else self.options.label
+        """For a table. One that is no label of the model's is left for the model to reject."""
+        with suppress(RecordError):
+            return (
+                self.labeller.of_place(source.folder, None, False)
+                if self.options.label_from_folder
+                else self.options.label
+            )
+        return source.folder
 
     def rows(self, path: Path) -> Iterator[Row]:
         """A table's rows as they are written."""
@@ -112,11 +131,15 @@ class FileReader:
         self.on_skip(f"{self.source_name}: {reason}")
 
     def _messages(self, source: InputFile, file: io.BufferedReader) -> Iterator[ProducerRecord]:
+        if self.takes_documents and (self.options.format or source.extension) not in (*TABLES, "lines"):
+            is_by_box = source.path.parent == self._only_folder
+            for document, label in self.documents.read(source, file, is_by_box):
+                yield self.encoder.document(document, {"id": id_of_document(document), "label": label, **self.headers})
+            return
+        if self.options.label_from_header:
+            raise BayestreamError("--label-from-header is for mail, and this is a table.")
         label = self._label(source)
-        format_ = self.options.format or source.extension
-        if self.takes_documents and format_ not in (*TABLES, "lines"):
-            for document in self._documents(format_, file):
-                yield self.encoder.document(document, {"id": id_of_document(document), "label": label})
+        if label == PASS_OVER and self.options.label_from_folder:
             return
         dialect = Dialect(self.config, self.options.decimal, self.aliases)
         for number, rows in enumerate(_in_groups(self._rows(source, file))):
@@ -125,6 +148,7 @@ class FileReader:
                 log.warning("%s has no column for the field(s) %s", source.name, ", ".join(lacking))
             for row in rows:
                 if isinstance(row, dict):
+                    row |= self.headers
                     if label is not None:
                         row[self.config.input.label] = label
                     yield self._row_as_document(row) if self.takes_documents else self.encoder.record(row)
@@ -132,19 +156,6 @@ class FileReader:
                     self._skip("a line is not a JSON object")
                 else:
                     yield self.encoder.as_it_is(row)
-
-    def _documents(self, format_: str, file: io.BufferedReader) -> Iterator[bytes]:
-        is_mail = self.encoder.format.is_mail
-        if is_mail and (format_ in ("mbox", "mbx") or (format_ != "eml" and SEPARATOR.match(file.peek(200)))):
-            yield from split_mbox(file)
-            return
-        # Asking for the most at once would set aside that much memory for each small file.
-        document = file.read(BUFFER_BYTES)
-        document += file.read(limits.RECORD_BYTES + 1 - BUFFER_BYTES) if len(document) == BUFFER_BYTES else b""
-        is_unreadable = not is_mail or document.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if self.encoding != "utf-8-sig" or (is_unreadable and len(document) <= limits.RECORD_BYTES):
-            document = document.decode(self.encoding).encode()
-        yield document
 
     def _rows(self, source: InputFile, file: io.BufferedReader) -> Iterator[Row]:
         format_ = self.options.format or source.extension
@@ -174,6 +185,7 @@ class FileReader:
     def _row_as_document(self, row: dict[str, Any]) -> ProducerRecord:
         settings = self.config.input
         details = {name: row.pop(name, None) for name in (settings.tenant, settings.sequence, settings.time) if name}
+        details |= {name: row.pop(name, value) for name, value in self.headers.items()}
         details |= {"id": row.pop(self.encoder.id_columns[0], None), "label": row.pop(settings.label, None)}
         named = [key for wanted in TEXT_COLUMNS for key in row if loosely(key) == wanted] or [*row]
         if not named or (len(named) > 1 and loosely(named[0]) not in TEXT_COLUMNS):

@@ -4,6 +4,7 @@ import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,11 @@ from bayestream.config.names import folded
 from bayestream.engine import SLICE_BYTES, SLICE_RECORDS, Engine, Outcome
 from bayestream.errors import ConfigError
 from bayestream.files.mixing import minds_order, mixed
+from bayestream.files.spool import Spool
 from bayestream.formats.decoder import Decoder
 from bayestream.formats.encoder import ProducerRecord
+from bayestream.models.classifier.kind import Classifier
+from bayestream.models.classifier.reports import position_of
 from bayestream.models.kind import Mode, Role
 from bayestream.models.metrics import answer_mix, baseline, per_class, quality, warnings_for
 from bayestream.models.scorecard import Judged, Scorecard
@@ -119,13 +123,29 @@ class Evaluation:
         scorecard = self.engine.kind.scorecard
         for tally in (scorecard.metrics, scorecard.answers, scorecard.missing):
             tally.totals.clear()
-        for batch in messages:
-            for outcome in self.engine.process(batch, mode):
-                self.reasons.update(reject.reason for reject in outcome.rejects.values() if len(self.reasons) < 1000)
-                if observer:
-                    observer(outcome, batch)
-            self.on_progress(len(batch.values) // (2 if batch.first_offsets else 1))
+        with closing(Spool()) as spool:
+            for batch in messages:
+                for outcome in self.engine.process(batch, mode):
+                    self.reasons.update(own.reason for own in outcome.rejects.values() if len(self.reasons) < 1000)
+                    if observer:
+                        observer(outcome, batch)
+                if mode.learn and self.engine.format.is_mail and self.config.has_ledger:
+                    for record in zip(batch.values, batch.headers, strict=True):
+                        spool.append(record)
+                    self._learn_reports(spool)
+                self.on_progress(len(batch.values) // (2 if batch.first_offsets else 1))
         return scorecard.metrics.totals
+
+    def _learn_reports(self, spool: Spool) -> None:
+        """The spool stands in for Kafka."""
+        classifier = self.engine.kind
+        assert isinstance(classifier, Classifier) and classifier.ledger
+        reports, classifier.reports = classifier.reports, []
+        for report in reports:
+            if (position := position_of(classifier.ledger, report.id, report.identity)) >= 0:
+                offset = classifier.ledger.source(position)[1]
+                value, headers = spool[offset]
+                deque(self.engine.relabel(Messages([value], [headers], [offset]), [report.label], [position], [""]), 0)
 
     def _watch(self, judged: Judged, scorecard: Scorecard) -> None:
         if not self._is_scoring:

@@ -18,6 +18,8 @@ from bayestream.records.moments import moment_of
 from bayestream.records.numbers import number_of
 
 Value = TypeVar("Value")
+# The low bits of a mail's identity, in which its copies differ.
+COPY_BITS = 16
 SECOND, EPOCH = timedelta(seconds=1), datetime(1970, 1, 1)
 
 
@@ -40,6 +42,10 @@ class Records:
         # Where labels are delayed, each record comes twice: to be judged, and later to be learned.
         self.is_withheld = self.is_late = np.zeros(size, bool)
         self.first_offsets: Sequence[int] = ()
+        # For mail: each one's bytes, what it is known by or zero, and the same for the mails attached to it.
+        self.documents: Sequence[bytes] = ()
+        self.identities = np.zeros(size, np.uint64)
+        self.attached: dict[int, list[int]] = {}
         self.folds_labels = True
         self.partition = 0
         self.offsets: Sequence[int] = range(size)

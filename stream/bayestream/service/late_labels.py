@@ -1,20 +1,21 @@
 """Labels that come after their records: each waits until its record is in the ledger, and is then learned."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 
-import numpy as np
-
 from bayestream import limits
-from bayestream.engine import Engine, Reject, Source, encode, slices
+from bayestream.engine import Engine, Reject, Source, encode
 from bayestream.errors import RecordError, describe
 from bayestream.models.classifier.kind import Classifier
-from bayestream.models.kind import Mode
+from bayestream.models.classifier.reports import position_of
 from bayestream.models.ledger.index import AMBIGUOUS, UNKNOWN
 from bayestream.records.messages import Messages, Partition
 from bayestream.service.waiting_labels import LateLabel, Waiting, read_label
+
+log = logging.getLogger(__name__)
 
 LABELS_AT_ONCE = 1000
 RETRY_SECONDS = 0.25
@@ -89,9 +90,16 @@ class LabelLearner:
             self._next_look = 0.0
             yield part.offsets[-1], rejects
 
+    def take_reports(self) -> None:
+        reports, self.classifier.reports = self.classifier.reports, []
+        for partition, offset, id_, label, identity in reports:
+            self.waiting.add(LateLabel(partition, offset, id_, label, "", identity), time.time())
+            self._next_look = 0.0
+
     def drop_refused(self, partition: int, refused: Mapping[int, str]) -> Iterator[list[Reject]]:
         """Waiting labels whose rejects were published before the last checkpoint could say so."""
-        doomed = [label for label in self.waiting.due if label.partition == partition and label.offset in refused]
+        own = (label for label in self.waiting.due if label.partition == partition and label.identity is None)
+        doomed = [label for label in own if label.offset in refused]
         return self._give_up(doomed, lambda label: refused[label.offset])
 
     def expire(self, moment: float) -> Iterator[list[Reject]]:
@@ -115,10 +123,19 @@ class LabelLearner:
             yield from self._untwin()
 
     def _own(self) -> list[LateLabel]:
-        return [label for label in self.waiting.due if label.partition in self.partitions]
+        events = self.classifier.role.partitions
+        return [
+            label
+            for label in self.waiting.due
+            if label.partition in (self.partitions if label.identity is None else events)
+        ]
 
     def _find(self, labels: list[LateLabel]) -> list[int]:
-        return list(self.ledger.find([label.id for label in labels], [label.tenant for label in labels]).tolist())
+        positions = self.ledger.find([label.id for label in labels], [label.tenant for label in labels]).tolist()
+        return [
+            at if label.identity is None else position_of(self.ledger, label.id, label.identity)
+            for label, at in zip(labels, positions, strict=True)
+        ]
 
     def _look(self) -> None:
         own = self._own()
@@ -148,10 +165,10 @@ class LabelLearner:
         for index, problem in self._relabel(
             messages, [(offset, label.label, at, label.tenant) for offset, label, at in current]
         ):
-            rejects = [self._reject(current[at][1], reason) for at, reason in problem.items()]
+            rejects = self._rejects((current[at][1], reason) for at, reason in problem.items())
             for _, label, _ in current[index]:
                 self.waiting.remove(label)
-            self.classifier.scorecard.metrics.add("late_labels", len(current[index]) - len(rejects))
+            self.classifier.scorecard.metrics.add("late_labels", len(current[index]) - len(problem))
             yield rejects
 
     def _untwin(self) -> Iterator[list[Reject]]:
@@ -181,21 +198,10 @@ class LabelLearner:
         ordered = messages.take([rows[offset] for offset, *_ in wanted])
 
         def learn(part: slice) -> Iterator[tuple[slice, dict[int, str]]]:
-            for first, last in slices(ordered.values[part]):
-                start, stop = part.start + first, part.start + last
-                _, labels, entries, tenants = zip(*wanted[start:stop], strict=True)
-                records = self.engine.decode(ordered[start:stop])
-                records.columns[self.config.input.label] = list(labels)
-                for index, own in enumerate(
-                    records.names(self.config.input.tenant) if self.config.input.tenant else ()
-                ):
-                    if tenants[index] not in ("", own):
-                        records.reject(
-                            index, f"the record with this id is not of the tenant {describe(tenants[index])}"
-                        )
-                for done in self.classifier.score_and_learn(records, Mode(answer=False), np.array(entries)):
-                    problems = {start + at: why for at, why in records.problems.items() if done.start <= at < done.stop}
-                    yield slice(start + done.start, start + done.stop), problems
+            _, labels, entries, tenants = zip(*wanted[part], strict=True)
+            for done, problems in self.engine.relabel(ordered[part], labels, entries, tenants):
+                shifted = {part.start + at: why for at, why in problems.items()}
+                yield slice(part.start + done.start, part.start + done.stop), shifted
 
         keys = [(messages.partition, offset, label) for offset, label, *_ in wanted]
         for part, cause in self.screen("late labels", keys, learn):
@@ -206,10 +212,21 @@ class LabelLearner:
             some = labels[start : start + LABELS_AT_ONCE]
             for label in some:
                 self.waiting.remove(label)
-            yield [self._reject(label, reason(label)) for label in some]
+            yield self._rejects((label, reason(label)) for label in some)
 
-    def _reject(self, label: LateLabel, reason: str) -> Reject:
-        value = encode(
-            {"id": label.id, "label": label.label or None} | ({"tenant": label.tenant} if label.tenant else {})
-        )
-        return self.engine.reject(reason, self.config.labels_topic, Source(label.partition, label.offset), value)
+    def _rejects(self, refused: Iterable[tuple[LateLabel, str]]) -> list[Reject]:
+        rejects = []
+        for label, reason in refused:
+            if label.identity is not None:
+                # The report has had its outcome already.
+                log.warning(
+                    "the label of the report at %d-%d could not be learned: %s", label.partition, label.offset, reason
+                )
+                continue
+            value = encode(
+                {"id": label.id, "label": label.label or None} | ({"tenant": label.tenant} if label.tenant else {})
+            )
+            rejects.append(
+                self.engine.reject(reason, self.config.labels_topic, Source(label.partition, label.offset), value)
+            )
+        return rejects

@@ -25,10 +25,12 @@ class LateLabel(NamedTuple):
     label: str
     # Empty if the label names none.
     tenant: str = ""
+    # For the label of a report, which lies in the events topic: what its mail is known by.
+    identity: int | None = None
 
     @property
     def cell(self) -> str:
-        return encode(self if self.tenant else self[:-1]).decode()
+        return encode(self if self.tenant or self.identity is not None else self[:-2]).decode()
 
 
 class Waiting(Table):

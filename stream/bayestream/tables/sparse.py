@@ -28,7 +28,7 @@ ROUNDING = 1e-9
 FAINTEST = 1e-200
 AHEAD = 2
 # A token recurs once its counts add up to more than this.
-RECURRING = 2.5
+RECURRING = 3.5
 
 
 class Sparse(NamedTuple):

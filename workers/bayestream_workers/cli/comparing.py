@@ -22,6 +22,9 @@ def compare(
     as_json: options.JsonOption = False,
     label: options.LabelOption = None,
     label_from_folder: options.LabelFromFolderOption = False,
+    label_from_header: options.LabelFromHeaderOption = None,
+    label_map: options.LabelMapOption = None,
+    header: options.HeaderOption = None,
     format_: options.FormatOption = None,
     encoding: options.EncodingOption = "utf-8",
     decimal: options.DecimalOption = None,
@@ -44,8 +47,19 @@ def compare(
         raise ConfigError("name two or more different models.")
     if not paths and len({own.config.events_topic for own in verdicts.values()}) > 1:
         raise ConfigError("these models read different topics. Give files to compare them on, with --on.")
-    reading = Options(label, label_from_folder, False, format_, encoding, decimal, options.split_columns(columns))
-    is_mixed = label_from_folder and any(minds_order(own.config) for own in verdicts.values())
+    reading = Options(
+        label,
+        label_from_folder,
+        False,
+        format_,
+        encoding,
+        decimal,
+        options.split_columns(columns),
+        label_from_header,
+        label_map or (),
+        header or (),
+    )
+    is_mixed = (label_from_folder or label_from_header) and any(minds_order(own.config) for own in verdicts.values())
     with progress("Comparing") as advance:
         for model, own in verdicts.items():
             if paths:

@@ -11,7 +11,7 @@ import typer
 from bayestream.errors import BayestreamError, ConfigError
 from bayestream_workers.cli import options
 from bayestream_workers.cli.options import KafkaOption, ModelArgument, RedisOption, confirm, emit, split_columns
-from bayestream_workers.terminal import progress, say
+from bayestream_workers.terminal import printable, progress, say
 
 if TYPE_CHECKING:
     from bayestream.config import Config
@@ -35,8 +35,8 @@ class Skips:
 class SendCounter:
     """Counts messages on their way out, and stops them when asked."""
 
-    def __init__(self, advance: Callable[[int], None], should_stop: Callable[[], bool]) -> None:
-        self.advance, self.should_stop = advance, should_stop
+    def __init__(self, advance: Callable[[int], None], should_stop: Callable[[], bool], prints_ids: bool) -> None:
+        self.advance, self.should_stop, self.prints_ids = advance, should_stop, prints_ids
         self.count = self.without_id = 0
 
     def until_stopped(self, messages: Iterable["ProducerRecord"]) -> Iterator["ProducerRecord"]:
@@ -48,6 +48,8 @@ class SendCounter:
     def __call__(self, messages: Iterable["ProducerRecord"]) -> Iterator["ProducerRecord"]:
         for message in self.until_stopped(messages):
             yield message
+            if self.prints_ids and message.id:
+                print(printable(message.id))
             self.count += 1
             self.without_id += not message.id
             if self.count % 100 == 0:
@@ -59,9 +61,13 @@ def send(
     paths: options.PathsArgument,
     label: options.LabelOption = None,
     label_from_folder: options.LabelFromFolderOption = False,
+    label_from_header: options.LabelFromHeaderOption = None,
+    label_map: options.LabelMapOption = None,
+    header: options.HeaderOption = None,
     learn_only: Annotated[
         bool, typer.Option("--learn-only", help="Publish no predictions: for loading history.")
     ] = False,
+    print_ids: Annotated[bool, typer.Option("--print-ids", help="Print the id of each record that has one.")] = False,
     yes: options.YesOption = False,
     format_: options.FormatOption = None,
     encoding: options.EncodingOption = "utf-8",
@@ -80,7 +86,20 @@ def send(
     client, skips = Client(model, kafka, redis), Skips()
     config, topic = client.config, client.config.events_topic
     reader = FileReader(
-        config, Options(label, label_from_folder, learn_only, format_, encoding, decimal, split_columns(columns)), skips
+        config,
+        Options(
+            label,
+            label_from_folder,
+            learn_only,
+            format_,
+            encoding,
+            decimal,
+            split_columns(columns),
+            label_from_header,
+            label_map or (),
+            header or (),
+        ),
+        skips,
     )
     require_paths(paths)
     _require_allowed(config, label)
@@ -94,9 +113,14 @@ def send(
     should_stop = (lambda: False) if Path("-") in paths else StopSignal()
     try:
         with progress(f"Sending to {topic}") as advance, client:
-            counter = SendCounter(advance, should_stop)
+            counter = SendCounter(advance, should_stop, print_ids)
             messages: Iterable[ProducerRecord] = chain.from_iterable(starmap(client.marked, reader.files(paths)))
-            if (learn_only or label_from_folder) and label is None and not is_piped and minds_order(config):
+            if (
+                (learn_only or label_from_folder or label_from_header)
+                and label is None
+                and not is_piped
+                and minds_order(config)
+            ):
                 messages = mixed(config, counter.until_stopped(messages))
             client.send_all(counter(messages))
     except (BayestreamError, KeyboardInterrupt) as error:
@@ -107,7 +131,7 @@ def send(
             sent = f"The first {client.sent:,} records were sent to {topic}" if client.sent else "Nothing was sent"
         cause = str(error).rstrip(".") or f"interrupted in {reader.source_name}"
         raise (ConfigError if isinstance(error, ConfigError) else BayestreamError)(f"{cause}. {sent}.") from None
-    emit(f"sent {client.sent:,} records to {topic}")
+    (say if print_ids else emit)(f"sent {client.sent:,} records to {topic}")
     if counter.without_id and config.has_ledger and is_piped:
         say(f"{counter.without_id:,} have no id (see input.id), so piping them again would count them again")
     if skips.count:

@@ -99,6 +99,9 @@ def evaluate(
     as_json: options.JsonOption = False,
     label: options.LabelOption = None,
     label_from_folder: options.LabelFromFolderOption = False,
+    label_from_header: options.LabelFromHeaderOption = None,
+    label_map: options.LabelMapOption = None,
+    header: options.HeaderOption = None,
     format_: options.FormatOption = None,
     encoding: options.EncodingOption = "utf-8",
     decimal: options.DecimalOption = None,
@@ -124,7 +127,20 @@ def evaluate(
         if output.exists() and any(path.exists() and output.samefile(path) for path in [*inputs, Path(model)]):
             raise ConfigError(f"{output} is also an input, and would be overwritten.")
     reader = FileReader(
-        config, Options(label, label_from_folder, False, format_, encoding, decimal, split_columns(columns)), skips
+        config,
+        Options(
+            label,
+            label_from_folder,
+            False,
+            format_,
+            encoding,
+            decimal,
+            split_columns(columns),
+            label_from_header,
+            label_map or (),
+            header or (),
+        ),
+        skips,
     )
 
     def measure(
@@ -140,7 +156,10 @@ def evaluate(
             evaluation.split(everything, random_holdout(len(everything), holdout, seed), [1])
         else:
             evaluation.predict_then_learn(
-                mixed(config, messages) if label_from_folder and minds_order(config) else messages, label_delay
+                mixed(config, messages)
+                if (label_from_folder or label_from_header) and minds_order(config)
+                else messages,
+                label_delay,
             )
 
     if field_worth and len(config.fields) < 2:
@@ -177,10 +196,11 @@ def evaluate(
     else:
         emit("\n".join(report_lines(report)))
     if not report["records"]:
-        raise BayestreamError(f"no record could be read. {next(iter(evaluation.reasons), 'The input is empty.')}")
+        otherwise = "Each file was left out." if report["rejected"] else "The input is empty."
+        raise BayestreamError(f"no record could be read. {next(iter(evaluation.reasons), otherwise)}")
     if as_json and evaluation.reasons:
         say(f"{report['rejected']:,} rejected, most often: {evaluation.reasons.most_common(1)[0][0]}")
     if not report["scored"] and (plot or not predictions):
-        say(f"no record has a label: see the column {config.input.label}, --label and --label-from-folder")
+        say(f"no record has a label: see the column {config.input.label}, --label and --label-from-folder or -header")
     elif plot:
         plotter.draw(evaluation, plot)

@@ -33,7 +33,22 @@ RedisOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 LabelOption = Annotated[str | None, typer.Option(help="Give every record this label.")]
-LabelFromFolderOption = Annotated[bool, typer.Option("--label-from-folder", help="Label each file by its folder.")]
+LabelFromFolderOption = Annotated[
+    bool, typer.Option("--label-from-folder", help="Label each file by its folder, or a mailbox by its name.")
+]
+LabelFromHeaderOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Label each mail by this header of its own, such as X-Gmail-Labels.")
+]
+LabelMapOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=LABEL",
+        help="The label for a folder, box or header value. * is any other, and no LABEL passes it over.",
+    ),
+]
+HeaderOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Give every record this tenant, sequence or time.")
+]
 FormatOption = Annotated[
     str | None, typer.Option("--format", help="csv, jsonl, mbox, lines and so on. Default: by file name.")
 ]

@@ -171,6 +171,8 @@ class Assignment:
                 for outcome in self.quarantine.watch(answer(refused | {offsets[0]: cause} if cause else refused, part)):
                     self.publisher.publish(cursor, outcome, own_keys, with_rejects=mode.answer)
                     batch.advance_past(offsets[outcome.stop - 1])
+                    if self.late_labels:
+                        self.late_labels.take_reports()
                     if mode.learn:
                         self._seal_if_full()
                     self._keep_alive()

@@ -41,7 +41,9 @@ class CatchUp:
     def end_if_done(self) -> bool:
         """The tables must hold all that `head` does."""
         if self._behind() or any(
-            label.offset < self.ends.get(Partition("labels", label.partition), 0) for label in self.learner.waiting.due
+            label.offset < self.ends.get(Partition("labels", label.partition), 0)
+            for label in self.learner.waiting.due
+            if label.identity is None
         ):
             return False
         self.learner.ledger.settings, self.learner.classifier.spare_classes = self.settings, 0

@@ -8,6 +8,7 @@ import numpy as np
 from fast_mail_parser import ParseError, parse_email_tree
 
 from bayestream import limits
+from bayestream.formats.mail.verdicts import LOWER, is_verdict, without_subject_verdict, word_at, word_table
 from bayestream.kernels.intrinsics import find_byte
 from bayestream.kernels.jit import Array, kernel, kernel_step
 
@@ -19,22 +20,12 @@ ENCODED_VALUE_BYTES = 1000
 BLOCK_BYTES = 32 << 10
 
 
-def _words(spaced: str) -> Array:
-    """A row for each, padded with zeros. A word that ends in a colon is a whole name."""
-    return np.array(spaced.split(), "S32").view(np.uint8).reshape(-1, 32)
-
-
-MIME_HEADERS = _words("content-type: content-transfer-encoding:")
+MIME_HEADERS = word_table("content-type: content-transfer-encoding:")
 # Text with none of these, such as "URGENT: call now", is all body.
-KNOWN = _words("received: return-path: delivered-to: from: to: subject: date: message-id: mime-version: content-type:")
-# Another filter's verdict or a mailbox's flags would give the label away, and be missing from new mail.
-IGNORED = _words("spam status: lines: content-length:")
-IGNORED_AFTER_X = _words(
-    "status: keywords: label: labels: folder: uid imap mozilla- gm- gmail- evolution kmail- forefront text-classif "
-    "ms-exchange-organization-"
+KNOWN = word_table(
+    "received: return-path: delivered-to: from: to: subject: date: message-id: mime-version: content-type:"
 )
-IGNORED_WITHIN_X = _words("spam junk bogosity virus scanner phish verdict razor pyzor crm114 barracuda proofpoint")
-SUBJECT_VERDICT = re.compile(r"\nsubject:(?:\*+|\[|\{) ?(?i:spam|junk)\??\(?[ \d.]*\)?(?:\*+|\]|\}):? ?")
+ASCII_RUN = re.compile(r"=\?[ -~]*\?=")
 NEWLINE, COLON = ord("\n"), ord(":")
 
 
@@ -62,7 +53,7 @@ def split_mails(mails: Sequence[bytes]) -> list[Split]:
 
 def readable(lines: str) -> str:
     """With encoded words decoded, and no verdict in the subject."""
-    return SUBJECT_VERDICT.sub("\nsubject:", _decode_words(lines))
+    return without_subject_verdict(_decode_words(lines))
 
 
 def _decode_words(lines: str) -> str:
@@ -70,14 +61,19 @@ def _decode_words(lines: str) -> str:
     pieces, done = list[str](), 0
     while (found := lines.find("=?", done)) >= 0:
         start, end = lines.find(":", lines.rfind("\n", 0, found)) + 1, lines.find("\n", found) % (len(lines) + 1)
-        pieces += lines[done:start], _decode_value(lines[start:end])
+        value = lines[start:end]
+        pieces += lines[done:start], _decode_value(value) if value.isascii() else ASCII_RUN.sub(_decode_run, value)
         done = end
     return "".join([*pieces, lines[done:]])
 
 
+def _decode_run(run: re.Match[str]) -> str:
+    return _decode_value(run[0])
+
+
 def _decode_value(value: str) -> str:
     try:
-        headers = parse_email_tree(f"X: {value}\n\n", mode="metadata").headers if value.isascii() else {"X": [value]}
+        headers = parse_email_tree(f"X: {value}\n\n", mode="metadata").headers
         return headers["X"][0].replace("\n", " ")
     except (ParseError, LookupError):
         return value
@@ -108,20 +104,20 @@ def _split(mail: Array, written: Array, end: int, places: Array) -> int:
         while colon < position and mail[colon] == ord(" "):
             colon += 1
         if colon == position or mail[colon] != COLON or name_end == start:
-            # An mbox's "From " line comes first.
-            if start == first and name_end - start == 4 and mail[start] == ord("F"):
+            # An mbox's "From " line comes first, and may have been quoted.
+            if start == first and name_end - start == 4 + (mail[start] == ord(">")) and mail[name_end - 4] == ord("F"):
                 continue
             position = start
             break
         while position < len(mail) and (mail[position] == ord(" ") or mail[position] == ord("\t")):
             position = _line_end(mail, position)
         name = mail[start:name_end]
-        which = _word_at(name, 0, MIME_HEADERS)
+        which = word_at(name, 0, MIME_HEADERS)
         if which >= 0 and not places[4 + 2 * which]:
             places[3 + 2 * which], places[4 + 2 * which] = start, position
-        if end < limit and len(name) <= limits.WORD_BYTES and not _is_ignored(name):
+        if end < limit and len(name) <= limits.WORD_BYTES and not is_verdict(name, mail[colon + 1 : position]):
             end = _write_header(name, mail[colon + 1 : position], written, end)
-            is_mail = is_mail or _word_at(name, 0, KNOWN) >= 0
+            is_mail = is_mail or word_at(name, 0, KNOWN) >= 0
     if not is_mail:
         places[2:] = 0
         return int(places[0])
@@ -135,38 +131,11 @@ def _line_end(mail: Array, position: int) -> int:
 
 
 @kernel_step
-def _lower(byte: int) -> int:
-    return byte | 32 if ord("A") <= byte <= ord("Z") else byte
-
-
-@kernel_step
-def _word_at(name: Array, start: int, words: Array) -> int:
-    """Which of the words the name has at `start`, in any letter case, or -1."""
-    for which in range(len(words)):
-        offset = 0
-        while words[which, offset] == (_lower(name[start + offset]) if start + offset < len(name) else COLON):
-            offset += 1
-        if not words[which, offset]:
-            return which
-    return -1
-
-
-@kernel_step
-def _is_ignored(name: Array) -> bool:
-    if len(name) < 3 or _lower(name[0]) != ord("x") or name[1] != ord("-"):
-        return _word_at(name, 0, IGNORED) >= 0
-    is_ignored = _word_at(name, 2, IGNORED_AFTER_X) >= 0
-    for start in range(2, len(name) - 3):
-        is_ignored |= _word_at(name, start, IGNORED_WITHIN_X) >= 0
-    return is_ignored
-
-
-@kernel_step
 def _write_header(name: Array, value: Array, written: Array, end: int) -> int:
     line = written[end:]
     line[0] = NEWLINE
     for offset in range(len(name)):
-        line[1 + offset] = _lower(name[offset])
+        line[1 + offset] = LOWER[name[offset]]
     line[1 + len(name)] = COLON
     size = start = 2 + len(name)
     room, previous = VALUE_BYTES, ord(" ")

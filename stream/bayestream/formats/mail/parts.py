@@ -1,6 +1,6 @@
 """A mail's MIME parts, found within bounds on the work.
 
-The MIME library has no such bounds, so it is given only a part's few short headers, or one body to decode.
+The MIME library has no such bounds, so it is given only a part's few short headers.
 """
 
 import re
@@ -9,10 +9,11 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fast_mail_parser import ParseError, parse_email_tree
+from fast_mail_parser import parse_email_tree
 
 from bayestream import limits
 from bayestream.errors import RecordError
+from bayestream.formats.mail.encodings import decode_body
 
 MIME_HEADER = re.compile(rb"\n(content-(?:type|transfer-encoding|disposition)) *:(.*+(?:\n[ \t].*+)*+)", re.IGNORECASE)
 PARAMETER = re.compile(r""";\s*+([\w*-]++)\s*+=\s*+(?:"([^"]*+)"?|([^;]*+))""")
@@ -22,8 +23,7 @@ HEADERS_BYTES, VALUE_BYTES = 32 << 10, 700
 SEARCHED_BYTES = 4 * limits.RECORD_BYTES
 # Of a message that is attached in base64 or quoted-printable, and of all such in one mail.
 ENCODED_MESSAGE_BYTES = 8 << 20
-# Any transfer encoding would change this, or fail on it.
-PROBE = b"a=41 \xff\n"
+ENCODING = re.compile(rb"base64|quoted-printable")
 # What a part of a digest is, unless it says otherwise.
 EMBEDDED = b"\ncontent-type: message/rfc822"
 
@@ -32,9 +32,13 @@ class PartHead(NamedTuple):
     kind: str
     filename: str
     is_attachment: bool
-    # Those two headers' values, the second only if it changes the body.
     content_type: str
-    encoding: bytes
+    # Empty for one that leaves the body as it is.
+    encoding: str
+
+    @property
+    def is_message(self) -> bool:
+        return self.kind in ("message/rfc822", "message/global") or self.filename.lower().endswith(".eml")
 
 
 class Part(NamedTuple):
@@ -45,14 +49,8 @@ class Part(NamedTuple):
     end: int
     children: list["Part"]
 
-    def content(self, most: int) -> bytes:
-        """What the first `most` bytes of its body decode to. Raises the library's ParseError if they do not."""
-        body = self.source[self.start : min(self.start + most, self.end)]
-        if not self.head.encoding:
-            return body
-        if self.start + most < self.end:
-            body = body[: body.rfind(b"\n") + 1] or body[: len(body) // 4 * 4]
-        return _decoded(self.head.encoding, body)
+    def content(self) -> bytes:
+        return decode_body(self.head.encoding, self.source[self.start : self.end])
 
     def visible(self) -> Iterator["Part"]:
         children = self.children
@@ -62,8 +60,17 @@ class Part(NamedTuple):
             # Readers show the last alternative that they can; spam puts innocent text in the others.
             shown = [child for child in children if child.children or child.head.kind in ("text/plain", "text/html")]
             children = (shown or children)[-1:]
-        for child in children:
+        # SpamAssassin may wrap a mail in its verdict.
+        for child in [own for own in children if "x-spam-type=original" in own.head.content_type] or children:
             yield from child.visible()
+
+    def attached_mails(self) -> Iterator[bytes]:
+        """Not those within them, nor one that is being returned as undeliverable."""
+        if self.head.is_message:
+            yield self.content()
+        elif "delivery-status" not in self.head.content_type.lower():
+            for child in self.children:
+                yield from child.attached_mails()
 
 
 class PartFinder:
@@ -83,11 +90,12 @@ class PartFinder:
         if part.head.kind.startswith("multipart/"):
             unsaid = EMBEDDED if part.head.kind == "multipart/digest" else b""
             part.children.extend(self._entity(source, *span, depth + 1, unsaid) for span in self._spans(part))
-        elif part.head.kind == "message/rfc822":
+        elif part.head.is_message:
             if part.head.encoding:
-                source = b"\n" + part.content(ENCODED_MESSAGE_BYTES - self._decoded)
+                source = b"\n" + part._replace(end=min(end, start + ENCODED_MESSAGE_BYTES - self._decoded)).content()
                 start, end = 1, len(source)
                 self._decoded = min(self._decoded + end, ENCODED_MESSAGE_BYTES)
+            part = part._replace(source=source, start=start, end=end, head=part.head._replace(encoding=""))
             part.children.append(self._entity(source, start, end, depth + 1, b""))
         return part
 
@@ -116,28 +124,12 @@ def _read_head(headers: bytes) -> PartHead:
     """By the first of each header that says how to read a part."""
     values = {name.lower(): value[:VALUE_BYTES].rstrip() for name, value in reversed(MIME_HEADER.findall(headers))}
     said = parse_email_tree(b"".join([b"%b:%b\n" % pair for pair in values.items()]) + b"\n", mode="metadata")
-    content_type, encoding = values.get(b"content-type", b""), values.get(b"content-transfer-encoding", b"")
+    content_type = values.get(b"content-type", b"").decode("latin-1")
+    encoding = ENCODING.search(values.get(b"content-transfer-encoding", b"").lower())
     is_attachment = said.disposition == "attachment"
     return PartHead(
-        said.content_type,
-        said.filename,
-        is_attachment,
-        content_type.decode("latin-1"),
-        encoding * _changes_the_body(encoding),
+        said.content_type, said.filename, is_attachment, content_type, encoding[0].decode() if encoding else ""
     )
-
-
-@lru_cache(maxsize=64)
-def _changes_the_body(encoding: bytes) -> bool:
-    """Most bodies then need no call to the library, with which `spam` takes 1.1 times as long."""
-    try:
-        return _decoded(encoding, PROBE) != PROBE
-    except ParseError:
-        return True
-
-
-def _decoded(encoding: bytes, body: bytes) -> bytes:
-    return parse_email_tree(b"content-transfer-encoding:%b\n\n%b" % (encoding, body), mode="lazy").content or b""
 
 
 def _delimiter(content_type: str) -> bytes:

@@ -1,31 +1,21 @@
 """Raw RFC 5322 mail to the text that a person would see."""
 
-import codecs
 import re
-from functools import lru_cache
 
 from fast_mail_parser import ParseError
 
 from bayestream.config import Config
 from bayestream.errors import RecordError
+from bayestream.formats.mail.binaries import binary_kind
+from bayestream.formats.mail.body import Body
+from bayestream.formats.mail.charsets import CHARSET, NOT_LIKE_ASCII, charset_for, charset_in, decoded, is_utf8
 from bayestream.formats.mail.headers import Split, readable, split_mails
-from bayestream.formats.mail.html import html_text
+from bayestream.formats.mail.identity import identity_of, is_stamped
 from bayestream.formats.mail.parts import HEADERS_BYTES, Part, PartFinder
 from bayestream.records.batch import Records
 
-# How much HTML may be needed for each byte of text. UTF-16 needs two, and quoted-printable three.
-MARKUP = 3
-CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE)
-BEFORE_HTML_BODY = 1 << 20
-DOUBLE_BYTE_RUN = re.compile(rb"[\x80-\xff]{6}")
-HTML_BODY = re.compile(rb"<[bB][oO][dD][yY]")
-# Mail programs declare the smaller charset and use the larger. None is as good as undeclared.
-SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "euc_kr": "cp949", "shift_jis": "cp932"}
-SUPERSETS |= {"iso8859-1": "cp1252"}
-# Python's decoder for this one raises RuntimeError on some input.
-SUPERSETS |= {"iso2022_jp_2": "iso2022_jp_1"}
-NOT_CHARSETS = {"ascii", "punycode", "idna", "unicode-escape", "raw-unicode-escape", "undefined"}
-NOT_LIKE_ASCII = ("utf-7", "utf-16", "utf-32", "iso2022", "hz")
+# How far to look for what a mail's line ending is, and for a charset that its raw headers may share.
+FIRST_LINE_BYTES, DECLARATION_BYTES = 2000, 4000
 
 
 class MailReader:
@@ -39,15 +29,32 @@ class MailReader:
         self.body_bytes = max((field.first_bytes for field in reads_body), default=0)
 
     def read(self, values: list[bytes], records: Records) -> None:
-        splits = split_mails(values)
-        headers, bodies = [self._headers(split.lines) for split in splits], []
-        for index, (mail, split) in enumerate(zip(values, splits, strict=True)):
+        mails, bodies = list(map(_with_line_feeds, values)), []
+        splits = split_mails(mails)
+        headers = list(map(self._headers, mails, splits))
+        for index, (mail, split) in enumerate(zip(mails, splits, strict=True)):
             try:
-                bodies.append(self._body(mail, split) if self.body_bytes else "")
+                if not split.lines and (kind := binary_kind(mail)):
+                    raise RecordError(f"not a mail or a text, but {kind}")
+                root = _parts(mail, split)
+                bodies.append(
+                    Body(self.body_bytes, self.charset).read(root, bool(split.mime)) if self.body_bytes else ""
+                )
+                attached = list(root.attached_mails()) if root.children and self.config.has_ledger else []
+                if attached:
+                    records.attached[index] = self._identities(attached)
+                if attached or (self.config.has_ledger and is_stamped(headers[index])):
+                    records.identities[index] = identity_of(headers[index], mail[split.body_start :])
             except RecordError as error:
                 records.reject(index, str(error))
                 bodies.append("")
+        records.documents = values
         records.columns = {name: self._column(name, headers, bodies) for name in self.config.columns}
+
+    def _identities(self, attached: list[bytes]) -> list[int]:
+        mails = list(map(_with_line_feeds, attached))
+        pairs = zip(mails, split_mails(mails), strict=True)
+        return [identity_of(self._headers(mail, split), mail[split.body_start :]) for mail, split in pairs]
 
     def _column(self, name: str, headers: list[str], bodies: list[str]) -> list[str]:
         if name in self.find_header:
@@ -56,71 +63,33 @@ class MailReader:
             return list(map("\n".join, zip(self._column("subject", headers, bodies), bodies, strict=True)))
         return {"headers": headers, "body": bodies}.get(name) or [""] * len(bodies)
 
-    def _headers(self, lines: bytes) -> str:
-        text = lines.decode() if lines.isascii() else lines.decode(self._undeclared_charset(lines), "replace")
-        return readable(text)
-
-    def _body(self, mail: bytes, split: Split) -> str:
-        # A part of text need not be decoded past what is read. Quoted-printable can triple it.
-        enough = 2 * MARKUP * self.body_bytes
-        if not split.mime:
-            return self._decode(mail[split.body_start : split.body_start + enough].removeprefix(codecs.BOM_UTF8), None)
-        try:
-            root = PartFinder().part(b"\n" + split.mime[:HEADERS_BYTES], mail, split.body_start, len(mail))
-            if root.children or not root.head.kind.startswith("multipart/"):
-                return self._visible_text(root, enough)
-        except ParseError:
-            pass
-        # Broken encodings and boundaries are common in spam, so the body is read as it stands.
-        return self._decode(
-            mail[split.body_start : split.body_start + enough], _charset_in(split.mime[:300].decode("latin-1"))
-        )
-
-    def _visible_text(self, root: Part, enough: int) -> str:
-        texts, room, markup_room = [], self.body_bytes, enough
-        for part in root.visible():
-            head, charset = part.head, _charset_in(part.head.content_type[:300])
-            if not head.kind.startswith("text/") or head.is_attachment:
-                texts.append(f"{head.kind} {head.filename}")
-            elif head.kind != "text/html":
-                texts.append(self._decode(part.content(enough), charset))
-            else:
-                # Style sheets before the body can be longer than all that is read.
-                body = HTML_BODY.search(content := part.content(BEFORE_HTML_BODY + enough))
-                markup = self._decode(content[body.start() if body else 0 :], charset, MARKUP)[:markup_room]
-                texts.append(html_text(markup))
-                markup_room -= len(markup)
-            room -= len(texts[-1]) + 1
-            if room <= 0:
-                break
-        return "\n".join(texts)
-
-    def _decode(self, content: bytes, charset: str | None, stretch: int = 1) -> str:
-        is_like_ascii = not (charset and charset.startswith(NOT_LIKE_ASCII))
-        head = content[: self.body_bytes * stretch * (1 if is_like_ascii else 2)]
-        if is_like_ascii and head.isascii():
-            return head.decode()
-        text = head.decode(charset or self._undeclared_charset(head), "replace")
-        # UTF-7 can spell half a surrogate pair.
-        return text if is_like_ascii else text.encode(errors="replace").decode()
-
-    def _undeclared_charset(self, content: bytes) -> str:
-        try:
-            codecs.utf_8_decode(content, "strict", False)
-        except UnicodeDecodeError:
-            return self.charset if DOUBLE_BYTE_RUN.search(content) else "cp1252"
-        return "utf-8"
+    def _headers(self, mail: bytes, split: Split) -> str:
+        """Raw 8-bit headers are in UTF-8, or else in the charset of the body."""
+        lines = split.lines
+        if lines.isascii() and b"\x1b" not in lines:
+            return readable(lines.decode())
+        start = mail[split.body_start : split.body_start + DECLARATION_BYTES]
+        declared = CHARSET.search((split.mime + start).decode("latin-1"))
+        charset = charset_in(declared[0]) if declared else None
+        if lines.isascii() or is_utf8(lines):
+            charset = charset_for(lines, None, None)
+        elif not charset or charset.startswith((*NOT_LIKE_ASCII, "utf-8")):
+            charset = charset_for(b"\n".join([lines, b"" if is_utf8(start) else start]), None, self.charset)
+        return readable("".join(decoded(lines, charset)))
 
 
-@lru_cache(maxsize=1024)
-def _charset_in(content_type: str) -> str | None:
-    declared = CHARSET.search(content_type)
+def _with_line_feeds(mail: bytes) -> bytes:
+    """Old Macs end a line with a carriage return alone, and a careless conversion with two before the line feed."""
+    end = mail.find(b"\r", 0, FIRST_LINE_BYTES)
+    if end < 0 or mail.startswith((b"\r\n", b"\r\0"), end):
+        return mail
+    if mail.startswith(b"\r\r\n", end):
+        return mail.replace(b"\r\r\n", b"\n")
+    return mail if b"\n" in mail[:end] or b"\0" in mail[:end] else mail.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _parts(mail: bytes, split: Split) -> Part:
     try:
-        name = codecs.lookup(declared[1]).name if declared else "ascii"
-        if name in NOT_CHARSETS:
-            return None
-        # Refuses a codec that is not for text.
-        b"text".decode(name, "replace")
-    except (LookupError, ValueError):
-        return None
-    return SUPERSETS.get(name, name)
+        return PartFinder().part(b"\n" + split.mime[:HEADERS_BYTES], mail, split.body_start, len(mail))
+    except ParseError:
+        return PartFinder().part(b"\n", mail, split.body_start, len(mail))

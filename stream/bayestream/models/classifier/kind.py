@@ -9,6 +9,7 @@ from bayestream.kernels.jit import Array
 from bayestream.models.classifier.explanations import Explanations
 from bayestream.models.classifier.fields import BatchFeatures, Fields, Scored
 from bayestream.models.classifier.forgetting import Forgetting
+from bayestream.models.classifier.reports import Report
 from bayestream.models.classifier.supervision import Classes, Supervision
 from bayestream.models.classifier.weights import Combined, Combiner
 from bayestream.models.kind import Answers, Kind, Mode, Role
@@ -42,6 +43,8 @@ class Classifier(Kind):
         self.running = Running(config, self.labels) if config.input.sequence else None
         # Classes beyond the limit that are let in, since labels that are still to be learned will empty as many.
         self.spare_classes = 0
+        # Whoever can read a record again takes these before the next checkpoint.
+        self.reports: list[Report] = []
         clock = self.forgetting.clock if self.forgetting else None
         self.keep(*(table for table in (self.ledger, self.snapshots, self.spellings, clock) if table))
         if self.running:
@@ -170,6 +173,9 @@ class Classifier(Kind):
             if self.ledger and supervision.plan:
                 counted = self.fields.counted(scored, within)
                 supervision.enter(self.ledger, part, counted, ranking, judged.losses, self.scorecard, self.role.saves)
+        if reports := [report for index, report in supervision.reports if part.start <= index < part.stop]:
+            self.reports += reports
+            self.scorecard.metrics.add("repeats", len(reports))
 
         columns: dict[str, Column] = {}
         if mode.answer:

@@ -11,6 +11,7 @@ from bayestream.kernels.jit import Array
 from bayestream.models.bounds import admit_classes
 from bayestream.models.classifier.fields import BatchFeatures, Fields
 from bayestream.models.classifier.forgetting import Forgetting
+from bayestream.models.classifier.reports import Report, find_reports, with_tenant
 from bayestream.models.kind import Mode
 from bayestream.models.ledger.index import (
     ENTRY,
@@ -74,6 +75,8 @@ class Supervision:
         self.is_learned = self.is_labelled & mode.learn & ~self._teaches_nothing
         self.is_correction = np.zeros(records.size, bool)
         self.plan: LedgerPlan | None = None
+        # Each with the record that makes it.
+        self.reports: list[tuple[int, Report]] = []
 
     def consult(self, ledger: Ledger, fields: Fields, batch: BatchFeatures) -> None:
         """A record seen before is learned only if its label is new, and then its old one is taken back."""
@@ -81,19 +84,33 @@ class Supervision:
         codes = [*self.labels.codes[:-1].tolist(), *map(code_of, self.new_classes.values())]
         wanted = np.array([*codes, KEEP if self.entries is None else FORGET])[self.truths]
         wanted[self._teaches_nothing] = KEEP
-        if self.entries is None:
-            fresh["id"] = hash_ids(records.ids())
-            if fresh["id"].any():
-                fresh["features"] = fields.fingerprints(batch, records.size)
-        if fields.tenant:
-            fresh["counted"] = ledger.tenant_marks(records.names(fields.tenant))
         fresh["label"], fresh["seen"] = np.maximum(wanted, 0), int(time.time())
         fresh["flags"] = self.accepted * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
+        if fields.tenant:
+            fresh["counted"] = ledger.tenant_marks(records.names(fields.tenant))
+        if self.entries is None:
+            fresh["id"] = hash_ids(records.ids())
+            if fresh["id"].any() and not records.identities.all():
+                fresh["features"] = np.where(fresh["id"] > 0, fields.fingerprints(batch, records.size), 0)
+            if records.identities.any():
+                self._set_reports_aside(ledger, fields.tenant, fresh)
         self.plan = ledger.plan(fresh, wanted, self.entries, records.partition, _as_array(records.offsets))
         before = self.plan.before
         self.is_new &= before < 0
         self.is_learned &= wanted != before
         self.is_correction = (before > 0) & (wanted != KEEP) & (wanted != before)
+
+    def _set_reports_aside(self, ledger: Ledger, tenant: str | None, fresh: Array) -> None:
+        records = self.records
+        identities = list(
+            map(with_tenant, records.identities.tolist(), records.names(tenant) if tenant else repeat(""))
+        )
+        fresh["features"] = np.where(records.identities > 0, np.array(identities, np.uint64), fresh["features"])
+        for index, identity in find_reports(records, ledger, fresh, self.is_learned) if self.is_learned.any() else ():
+            place = records.partition, records.offsets[index]
+            self.reports.append((index, Report(*place, records.ids()[index], self.names[index], identity)))
+        indexes = [index for index, _ in self.reports]
+        fresh["flags"][indexes], self.is_learned[indexes], self.is_new[indexes] = 0, False, False
 
     def set_times(self, forgetting: Forgetting) -> None:
         """Turns the dates of the records that are learned into the times that they count as."""

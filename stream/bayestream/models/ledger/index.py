@@ -8,6 +8,7 @@ from bayestream.kernels.intrinsics import prefetch
 from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.tokens import first_slot, mix
 from bayestream.models.posteriors import LEAST_PROBABILITY, TOP
+from bayestream.records.batch import COPY_BITS
 
 # Part of the stored format. An id of 0 means that the record had none; a label of 0, that it has none.
 ENTRY = np.dtype(
@@ -51,6 +52,8 @@ class LedgerIndex(NamedTuple):
     by_tenant: Array
     is_shared: Array
     tenant_mask: np.uint64
+    # Empty but for mail, whose `features` are its identity: the oldest entry among the copies of each mail.
+    by_mail: Array
     # For each page, a number that rises with its partition's offsets.
     page_numbers: Array
     page_size: int
@@ -131,6 +134,22 @@ def find_ids(index: LedgerIndex, ids: Array, tenants: Array, positions: Array) -
 
 
 @kernel_step
+def _mail_slot(index: LedgerIndex, identity: np.uint64) -> int:
+    slots, mail = index.by_mail, identity >> np.uint64(COPY_BITS)
+    slot = first_slot(mail, len(slots))
+    while slots[slot] >= 0 and index.entries[slots[slot]].features >> np.uint64(COPY_BITS) != mail:
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@kernel
+def find_mails(index: LedgerIndex, identities: Array, positions: Array) -> None:
+    for number, identity in enumerate(identities):
+        position = index.by_mail[_mail_slot(index, identity)]
+        positions[number] = position if position >= 0 and index.entries[position].flags & LIVE else UNKNOWN
+
+
+@kernel_step
 def _age_order(index: LedgerIndex, position: int) -> tuple[int, int, int]:
     return index.entries[position].seen, index.page_numbers[position // index.page_size], position
 
@@ -138,6 +157,13 @@ def _age_order(index: LedgerIndex, position: int) -> tuple[int, int, int]:
 @kernel
 def _insert(index: LedgerIndex, position: int) -> None:
     entry = index.entries[position]
+    if len(index.by_mail) and entry.features:
+        slot = _mail_slot(index, entry.features)
+        other = index.by_mail[slot]
+        if other < 0 or not index.entries[other].flags & LIVE or _age_order(index, position) < _age_order(index, other):
+            index.by_mail[slot] = position
+    if not entry.id:
+        return
     slot = first_slot(record_key(entry.id, entry.features), len(index.by_record))
     while index.by_record[slot] >= 0 and index.by_record[slot] != position:
         if not index.entries[index.by_record[slot]].flags & LIVE:
@@ -167,8 +193,8 @@ def insert_range(index: LedgerIndex, start: int, stop: int, twins: Array) -> int
     for position in range(start, stop):
         _look_ahead(index, index.entries, position)
         entry = index.entries[position]
-        if entry.id and entry.flags & LIVE:
-            if found < len(twins) and find_record(index, entry.id, entry.features, position) >= 0:
+        if entry.features and entry.flags & LIVE:
+            if entry.id and found < len(twins) and find_record(index, entry.id, entry.features, position) >= 0:
                 twins[found] = position
                 found += 1
             _insert(index, position)
@@ -235,7 +261,7 @@ def write_entries(
             index.entries[position].flags = 0
         if entry.flags:
             index.entries[targets[record]] = entry
-            if entry.id:
+            if entry.features:
                 _insert(index, targets[record])
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayestream.config import Config
 from bayestream.errors import StaleError
+from bayestream.formats import format_of
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import whole_values
 from bayestream.models.ledger.index import (
@@ -24,6 +25,7 @@ from bayestream.models.ledger.index import (
     LedgerPlan,
     earlier_labels,
     find_ids,
+    find_mails,
     find_record,
     insert_range,
     locate,
@@ -49,18 +51,13 @@ def hash_ids(ids: list[str]) -> Array:
     return hashes
 
 
-def _slots(size: int, has_tenants: bool) -> dict[str, Any]:
-    sizes = {"by_record": size, "by_id": size, "by_tenant": size * has_tenants}
-    slots = {name: np.full(own, -1, np.int32) for name, own in sizes.items()}
-    return slots | {"is_shared": np.zeros(size * has_tenants, bool)}
-
-
 class Ledger(Table):
     name = "ledger"
 
     def __init__(self, config: Config) -> None:
         # The window. It may be changed at any time.
         self.settings = config.labels
+        self._has_tenants, self._has_mail = bool(config.input.tenant), format_of(config).is_mail
         near_error = sum(field.train == "near-error" for field in config.fields.values())
         mask = np.uint64((1 << 64) - (1 << max(32, 2 * near_error)) if config.input.tenant else 0)
         self.pages: dict[Page, int] = {}
@@ -70,7 +67,7 @@ class Ledger(Table):
         self._heads: dict[int, int] = {}
         self.index = LedgerIndex(
             np.zeros(0, ENTRY),
-            **_slots(1, bool(mask)),
+            **self._empty_slots(1),
             tenant_mask=mask,
             page_numbers=np.zeros(0, np.int64),
             page_size=PAGE,
@@ -96,7 +93,7 @@ class Ledger(Table):
             self._heads[partition] = int(offsets[-1])
         else:
             targets = given
-        self._reserve_slots(int(np.count_nonzero(fresh["id"])))
+        self._reserve_slots(int(np.count_nonzero(fresh["features"])))
         after, before, origins = np.empty((3, size), np.int64)
         plan = LedgerPlan(fresh, given, wanted, before, origins, targets)
         earlier_labels(self.index, plan, np.full(2 << size.bit_length(), -1), after)
@@ -150,6 +147,11 @@ class Ledger(Table):
                     seen[position] + 1 > oldest and self._heads[partition] - offset < self.settings.window_records
                 )
                 positions[number] = position if is_recent else -1
+        return positions
+
+    def find_mails(self, identities: Array) -> Array:
+        """The first entry for each mail, or UNKNOWN."""
+        find_mails(self.index, identities, positions := np.empty(len(identities), np.int64))
         return positions
 
     def source(self, position: int) -> tuple[int, int]:
@@ -233,7 +235,7 @@ class Ledger(Table):
             entries = np.frombuffer(data := patch.new, ENTRY, len(data) // ENTRY.itemsize)
             place = patch.start // ENTRY.itemsize
             start = self._slot((partition, number), int(entries["seen"].max())) * PAGE + place
-            self._reserve_slots(int(np.count_nonzero(entries["id"])))
+            self._reserve_slots(int(np.count_nonzero(entries["features"])))
             self.index.entries.view(RAW)[start : start + len(entries)] = entries.view(RAW)
             twins = np.empty(len(entries), np.int64)
             self.twins.update(twins[: insert_range(self.index, start, start + len(entries), twins)].tolist())
@@ -301,14 +303,24 @@ class Ledger(Table):
             self._free.append(slot)
             del self._newest[page]
 
+    def _empty_slots(self, size: int) -> dict[str, Any]:
+        sizes = {
+            "by_record": size,
+            "by_id": size,
+            "by_tenant": size * self._has_tenants,
+            "by_mail": size * self._has_mail,
+        }
+        slots = {name: np.full(own, -1, np.int32) for name, own in sizes.items()}
+        return slots | {"is_shared": np.zeros(size * self._has_tenants, bool)}
+
     def _reserve_slots(self, more: int) -> None:
         """Rebuilding the index also clears its stale slots."""
         self._slots_used += more
         if self._slots_used > 0.7 * len(self.index.by_id):
             stop = len(self._places) * PAGE
-            self._slots_used = int(np.count_nonzero(self.index.entries["id"][:stop])) + more
+            self._slots_used = int(np.count_nonzero(self.index.entries["features"][:stop])) + more
             size = 2 << max(self._slots_used, 1 << 16).bit_length()
             # The old index goes first, so that the two never take memory together.
             for slots in (1, size):
-                self.index = self.index._replace(**_slots(slots, bool(self.index.tenant_mask)))
+                self.index = self.index._replace(**self._empty_slots(slots))
             insert_range(self.index, 0, stop, np.empty(0, np.int64))

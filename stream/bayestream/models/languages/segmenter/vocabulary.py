@@ -39,7 +39,7 @@ class Letters(NamedTuple):
 
 
 def letters_for(characters: int) -> Letters:
-    return Letters(alphabet(True, False, True), np.zeros(characters + 1, UNIT), np.empty(4 * characters, np.uint8))
+    return Letters(alphabet(True, "words", True), np.zeros(characters + 1, UNIT), np.empty(4 * characters, np.uint8))
 
 
 class Vocabulary(CountTable):
@@ -49,7 +49,9 @@ class Vocabulary(CountTable):
 
     def moved(self, moves: Array) -> None:
         characters = sum(map(len, self.texts_of(moves["row"].copy())))
-        _follow_moves(self.arrays, self.character_model.reserve(2 * characters, 0), alphabet(True, False, True), moves)
+        _follow_moves(
+            self.arrays, self.character_model.reserve(2 * characters, 0), alphabet(True, "words", True), moves
+        )
 
 
 @kernel

@@ -26,26 +26,23 @@ def test_one_hot_crime(data):
     assert report["log_loss"] == pytest.approx(2.582, abs=0.005)
 
 
-def test_crime(data):
-    report = evaluate("crime", data / "sf-crime.csv.xz")
-    assert (report["log_loss"] <= 2.27, report["calibration_error"] <= 0.02) == (True, True), report
+@pytest.mark.parametrize(("delay", "most"), [(0, 2.24), (200, 2.285)])
+def test_crime(data, delay, most):
+    report = evaluate("crime", data / "sf-crime.csv.xz", "--label-delay", delay)
+    assert (report["log_loss"] <= most, report["calibration_error"] <= 0.02) == (True, True), report
 
 
 def test_spam(data):
     report = evaluate("spam", data / "spamassassin.tar.xz", "--label-from-folder")
     assert report["errors"] + report["unanswered"] <= 60
-    assert 1 - report["roc_auc"] <= 0.0007
+    assert 1 - report["roc_auc"] <= 0.0006
     assert max(report["log_loss"] / 0.04, report["calibration_error"] / 0.02) <= 1
 
 
 def test_news(data, tmp_path):
     unpack(data / "20news.tar.xz", tmp_path)
-    assert (
-        evaluate("news", tmp_path / "20news/train", "--test", tmp_path / "20news/test", "--label-from-folder")[
-            "accuracy"
-        ]
-        >= 0.86
-    )
+    report = evaluate("news", tmp_path / "20news/train", "--test", tmp_path / "20news/test", "--label-from-folder")
+    assert (report["accuracy"] >= 0.865, report["calibration_error"] <= 0.05) == (True, True), report
 
 
 def test_sentiment(data, tmp_path):
@@ -73,7 +70,7 @@ def test_speller(data):
 
 def test_mime_samples_yield_the_text_that_another_parser_reads(data, tmp_path):
     unpack(data / "mime-samples.tar.xz", tmp_path)
-    stream, compared = Stream("spam", fields={"body": {"first_bytes": 100_000}}), 0
+    stream, compared = Stream("spam"), 0
     for path in sorted(tmp_path.rglob("*.eml")):
         theirs = json.loads(path.with_suffix(".json").read_text())
         ours = stream.engine.decode(stream.messages([path.read_bytes()])).columns["body"][0]

@@ -19,7 +19,7 @@ from bayestream.files.configs import load_config
 from bayestream.service import log_reader
 from bayestream.store.model_store import ModelStore
 from bayestream_workers.terminal import start_logging
-from bayestream_workers.worker import catch_up, publisher
+from bayestream_workers.worker import assignment, catch_up, publisher
 from bayestream_workers.worker.assignment import Assignment
 from bayestream_workers.worker.cursor import Cursor
 from bayestream_workers.worker.job import Job
@@ -115,6 +115,8 @@ def work_slowly():
 
 def leave_little_room():
     catch_up.LEAST_WINDOW, limits.WAITING_LABELS = 60_000, 2000
+    # A real window holds many rounds.
+    assignment.ROUND_SECONDS = 0.01
 
 
 # The first commit of each assignment only proves membership, so these strike at a later one.

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from bayestream import Model
+from bayestream.engine import load_kernels
 from bayestream.files.configs import load_config
 from bayestream.files.mixing import mixed
 from bayestream.formats.encoder import Encoder
@@ -168,6 +169,7 @@ def many_classes():
 def test_a_useless_field_costs_under_one_per_cent(likelihood, column, weights):
     config = {"name": "test", "learning": {"weights": weights}, "fields": {"clue": {"likelihood": "categorical"}}}
     padded = merged(config, {"fields": {"useless": {"likelihood": likelihood, "column": column}}})
+    load_kernels(load_config(padded))
     assert log_loss(padded, many_classes())[0] < 1.01 * log_loss(config, many_classes())[0]
 
 

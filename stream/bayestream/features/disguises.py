@@ -11,8 +11,9 @@ from bayestream.config.names import composed
 
 # Only with one of these can a text need work: anything but plain and accented Latin, common punctuation and CJK.
 UNUSUAL = re.compile(
-    r"[^\0-\xac\xae-\u024f\u1e00-\u1eff\u2010-\u2027\u2030-\u205e\u20a0-\u20cf\u2122\u2190-\u22ff\u2500-\u27bf"
-    r"\u3000-\u3163\u3400-\ud7ff\uff01-\uff9f\uffe0-\uffef\ufffd\U0001f300-\U0001faff]"
+    r"[^\0-\xac\xae-\xb4\xb6-\u0131\u0134-\u0148\u014a-\u017e\u0180-\u01c3\u01cd-\u01f0\u01f4-\u024f\u1e00-\u1e99"
+    r"\u1e9b-\u1eff\u2010-\u2027\u2030-\u205e\u20a0-\u20cf\u2122\u2190-\u22ff\u2500-\u27bf\u3000-\u3029\u3030-\u3098"
+    r"\u309b-\u3163\u3400-\u9fff\uac00-\ud7ff\uff01-\uff9f\uffe0-\uffef\ufffd\U0001f300-\U0001faff]"
 )
 ACCENTED_RUN = re.compile(r"[\xc0-\u024f\u1e00-\u1eff]{4}")
 INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}]+")

@@ -35,6 +35,8 @@ STREAM_SETTINGS: Settings = {
     "max.message.bytes": [limits.KAFKA_MESSAGE_BYTES, 20 << 20, 8 << 20, 2 << 20],
 }
 SETTING_REFUSALS = (errors.PolicyViolationError, errors.InvalidConfigurationError)
+# A new cluster sets up its coordinators when it is first asked about a group.
+COORDINATOR_STARTING = (errors.CoordinatorNotAvailableError, errors.CoordinatorLoadInProgressError)
 KAFKAS_OWN_MESSAGE_BYTES = 1_048_588
 
 
@@ -300,9 +302,15 @@ class Broker:
         return {partition: Span(firsts[place].offset, ends[place].offset) for place, partition in places.items()}
 
     def committed(self, group: str, topics: Topics) -> dict[Partition, Committed]:
-        places = _places(topics)
+        places, deadline, found = _places(topics), time.monotonic() + CONNECT_MS / 1000, None
         with self.admin() as admin:
-            found = admin.list_group_offsets({group: list(places)})[group]
+            while found is None:
+                try:
+                    found = admin.list_group_offsets({group: list(places)})[group]
+                except COORDINATOR_STARTING:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
         return {places[place]: Committed.of(at.offset, at.metadata) for place, at in found.items() if at.offset >= 0}
 
 

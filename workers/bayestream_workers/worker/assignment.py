@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import filterfalse
 
 from bayestream import limits
 from bayestream.engine import SLICE_RECORDS, Engine, Outcome, Reject, encode
@@ -216,8 +217,10 @@ class Assignment:
         self._hold(late_labels)
 
     def _hold(self, late_labels: LabelLearner) -> None:
-        labels = self.label_cursors.values() if late_labels.is_full else ()
-        self.reader.hold([*labels, *(self.catch_up.held(self.cursors) if self.catch_up else ())])
+        held = [*self.label_cursors.values()] if late_labels.is_full else []
+        if self.catch_up:
+            held = [*filterfalse(self.catch_up.is_awaited, held), *self.catch_up.held(self.cursors)]
+        self.reader.hold(held)
 
     def _publish_label_rejects(self, steps: Iterable[list[Reject]]) -> None:
         for rejects in self.quarantine.watch(steps):

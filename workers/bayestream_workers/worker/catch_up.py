@@ -76,6 +76,14 @@ class CatchUp:
         until = min(map(self._saved_until, self._behind())) + self.settings.wait_seconds
         return [cursor for cursor in events if cursor.last_read and cursor.last_read.timestamp / 1000 > until]
 
+    def is_awaited(self, labels: Cursor) -> bool:
+        """Whether records wait for this partition. It must then be read, though others have filled the room."""
+        if self.learner.is_busy or not self._is_filling_up():
+            return False
+        events = [last.timestamp for name, last in self.head.last_read.items() if name.startswith("events")]
+        own = labels.last_read.timestamp if labels.last_read else 0
+        return own + 1000 * self.settings.wait_seconds < max(events, default=0)
+
     def hopeless_before(self) -> float | None:
         """If labels for records that Kafka has deleted keep the others out, the time up to which to give them up."""
         if not self.learner.is_full or self.learner.is_busy or not self._is_filling_up():

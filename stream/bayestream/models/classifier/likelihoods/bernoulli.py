@@ -109,7 +109,7 @@ def _walk(
             run.counted[record] = 0
             continue
         # A power of two, so that it seldom changes.
-        usual = 1.0 if is_even else 2 ** np.ceil(np.log2(max(records.max(), 1.0)))
+        usual = 1.0 if is_even else 2 ** np.ceil(np.log2(max(records.max() if len(records) else 0.0, 1.0)))
         for column, total in enumerate(records):
             alpha = bag.alpha if is_even else bag.alpha * max(total, LEAST_ALPHA) / usual
             if alphas[column] != alpha:

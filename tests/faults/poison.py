@@ -110,7 +110,8 @@ POISONS = {
         lambda: html(b"<style>%b</style>" % (b"a,b,p{color:red}" * 900_000) + b"<p>" * 5_000_000),
         None,
     ),
-    "entities": ("spam", lambda: html(b"&nbsp;&#160;" * 2_500_000), None),
+    "entities": ("spam", lambda: html(b"&nbsp;&#160;" * 1_000_000), None),
+    "too many entities": ("spam", lambda: html(b"&#9;" * 8_000_000), "too large"),
     "blank lines": ("spam", lambda: b"To: a\n\n" + b" \n" * 15_000_000, None),
     "damaged base64": ("spam", lambda: b"To: a\nContent-Transfer-Encoding: base64\n\n" + b"QQ==!\n" * 5_000_000, None),
     "look-alikes": (

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayestream.features.disguises import UNUSUAL, plain
+from bayestream.features.disguises import plain, plain_texts
 from support.offline import Stream
 
 
@@ -267,6 +267,6 @@ def test_a_russian_word_with_latin_look_alikes_is_russian():
     assert plain("большая cкидкa") == "большая скидка"
 
 
-def test_a_word_reads_the_same_whatever_else_the_text_holds():
-    words = [f"a{chr(code)}" for code in range(0x20000) if not UNUSUAL.search(chr(code))]
-    assert [word for word in words if plain(word) != plain(f"{word}\u200b")] == []
+def test_only_texts_that_need_no_work_are_passed_over():
+    words = [f"a{chr(code)}" for code in range(0x20010) if not 0xD800 <= code < 0xE000] + ["ṕŕíź", "éé éé"]
+    assert plain_texts(words) == list(map(plain, words))

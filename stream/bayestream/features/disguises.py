@@ -4,17 +4,22 @@ import re
 import unicodedata
 from collections import Counter
 from functools import cache, lru_cache
+from itertools import compress
 
+import numpy as np
 import regex
 
 from bayestream.config.names import composed
+from bayestream.kernels.jit import Array, kernel
+from bayestream.kernels.packing import pack_strings, read_code, string_at
 
-# Only with one of these can a text need work: anything but plain and accented Latin, common punctuation and CJK.
-UNUSUAL = re.compile(
-    r"[^\0-\xac\xae-\xb4\xb6-\u0131\u0134-\u0148\u014a-\u017e\u0180-\u01c3\u01cd-\u01f0\u01f4-\u024f\u1e00-\u1e99"
-    r"\u1e9b-\u1eff\u2010-\u2027\u2030-\u205e\u20a0-\u20cf\u2122\u2190-\u22ff\u2500-\u27bf\u3000-\u3029\u3030-\u3098"
-    r"\u309b-\u3163\u3400-\u9fff\uac00-\ud7ff\uff01-\uff9f\uffe0-\uffef\ufffd\U0001f300-\U0001faff]"
+# These need no work: plain and accented Latin, common punctuation and CJK.
+USUAL = (
+    "\0-\xac \xae-\xb4 \xb6-\u0131 \u0134-\u0148 \u014a-\u017e \u0180-\u01c3 \u01cd-\u01f0 \u01f4-\u024f \u1e00-\u1e99 "
+    "\u1e9b-\u1eff \u2010-\u2027 \u2030-\u205e \u20a0-\u20cf \u2122 \u2190-\u22ff \u2500-\u27bf \u3000-\u3029 "
+    "\u3030-\u3098 \u309b-\u3163 \u3400-\u9fff \uac00-\ud7ff \uff01-\uff9f \uffe0-\uffef \ufffd"
 )
+EMOJI, ACCENTED = slice(0x1F300, 0x1FB00), (slice(0xC0, 0x250), slice(0x1E00, 0x1F00))
 ACCENTED_RUN = re.compile(r"[\xc0-\u024f\u1e00-\u1eff]{4}")
 INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}]+")
 STYLED = regex.compile(
@@ -29,13 +34,45 @@ WORD = regex.compile(rf"[\p{{sc=Latin}}{FOREIGN}][\p{{sc=Latin}}{FOREIGN}\p{{M}}
 STRAY = regex.compile(rf"[\p{{sc=Latin}}{FOREIGN}]\p{{M}}")
 
 
+def plain_texts(texts: list[str]) -> list[str]:
+    """A kernel picks out the few texts that need work."""
+    indexes = [index for index, text in enumerate(texts) if not text.isascii()]
+    if not indexes:
+        return texts
+    texts, needs_work = texts.copy(), np.empty(len(indexes), bool)
+    _find_unusual(pack_strings([texts[index] for index in indexes]), _usual_codes(), needs_work)
+    for index in compress(indexes, needs_work.tolist()):
+        texts[index] = plain(texts[index])
+    return texts
+
+
+@cache
+def _usual_codes() -> Array:
+    """1 for a usual character, and 2 for one that is an accented letter."""
+    codes = np.zeros(0x20000, np.uint8)
+    for span in USUAL.split(" "):
+        codes[ord(span[0]) : ord(span[-1]) + 1] = 1
+    codes[EMOJI] = 1
+    for accented in ACCENTED:
+        codes[accented] *= 2
+    return codes
+
+
+@kernel
+def _find_unusual(packed: Array, codes: Array, needs_work: Array) -> None:
+    end = 0
+    for index in range(len(needs_work)):
+        (at, end), accents, is_usual = string_at(packed, end), 0, True
+        while at < end and is_usual:
+            code, at = read_code(packed, at)
+            kind = codes[code] if code < len(codes) else 0
+            accents = (accents + 1) * (kind == 2)
+            is_usual = kind > 0 and accents < 4
+        needs_work[index] = not is_usual
+
+
 def plain(text: str) -> str:
     """In Unicode's form NFC, and with no disguise."""
-    if text.isascii():
-        return text
-    if not UNUSUAL.search(text):
-        text = composed(text)
-        return WORD.sub(_unmarked, text) if ACCENTED_RUN.search(text) else text
     text = STYLED.sub(_unstyled, composed(INVISIBLE.sub("", text)))
     if STRAY.search(text) or ACCENTED_RUN.search(text):
         text = WORD.sub(_unmarked, text)

@@ -13,12 +13,12 @@ import numpy as np
 from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.packing import pack_strings, string_at
 
-# As cards are printed: in one piece, as 4-4-4-4, or as 4-6-5. Each is looked at ahead, since they may overlap.
+# As cards are printed: in one piece, as 4-4-4-4, or as 4-6-5.
 CARD = re.compile(
-    r"(?<!\d)(?=((?<!\d\.)\d{14,19}|\d{4}([\s.–-]{1,3})(?:\d{4}\2\d{4}\2\d{4}|\d{6}\2\d{4,5}))(?!\d)(\2\d{3}(?!\d))?)"
+    r"((?<!\d\.)\d{14,19}|\d{4}([\s.–-]{1,3})(?:\d{4}\2\d{4}\2\d{4}|\d{6}\2\d{4,5}))(?!\d)(\2\d{3}(?!\d))?"
 )
 ISSUED = re.compile(rb"4(\d{15}|\d{18})|(5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[05689]\d{12,17}|6\d{15,18}")
-DIGIT = re.compile(r"\d")
+DIGIT, DIGITS = re.compile(r"\d"), re.compile(r"\d\d{3,}")
 NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
 VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
 DOUBLED_VALUES = bytes.maketrans(b"0516273849", bytes(range(10)))
@@ -47,8 +47,8 @@ def _ending(text: str) -> tuple[np.uint64, np.uint64]:
     return np.uint64((1 << 8 * len(text)) - 1), np.uint64(int.from_bytes(text.encode()))
 
 
-CUES = tuple(map(_ending, ("authoriz", "assword=", "passwd=", "pwd=")))
-URL_CUE, BEARER_CUE = _ending("://"), _ending("bearer")
+CUES = tuple(map(_ending, ("assword=", "passwd=", "pwd=")))
+URL_CUE, BEARER_CUE, AUTHORIZ_CUE = map(_ending, ("://", "bearer", "authoriz"))
 # Only at these bytes is there more to check. A full-width digit starts with the last.
 IS_NOTABLE = np.isin(np.arange(256), [*b"zZ=/23456\xef"])
 
@@ -79,7 +79,7 @@ def conceal(text: str) -> str:
     for pattern, shape in SHAPES:
         text = pattern.sub(shape, text)
     pieces, done = list[str](), 0
-    for found in CARD.finditer(text):
+    for found in filter(None, (CARD.match(text, digits.start()) for digits in DIGITS.finditer(text))):
         number = found[1] + found[3] if found[3] and _is_card(found[1] + found[3]) else found[1]
         if found.start() >= done and _is_card(number):
             pieces += text[done : found.start()], DIGIT.sub("0", number)
@@ -119,7 +119,8 @@ def _may_hold_a_secret(text: Array) -> bool:
     for at in range(len(text)):
         byte = text[at]
         last = last << np.uint64(8) | np.uint64(byte | 32)
-        is_cued |= last & BEARER_CUE[0] == BEARER_CUE[1]
+        if last & BEARER_CUE[0] == BEARER_CUE[1]:
+            is_cued |= at < len("bearer") or not ord("a") <= text[at - len("bearer")] | 32 <= ord("z")
         if not IS_NOTABLE[byte]:
             continue
         if _is_digit(byte):
@@ -129,6 +130,8 @@ def _may_hold_a_secret(text: Array) -> bool:
         elif last & URL_CUE[0] == URL_CUE[1]:
             is_cued |= _has_password(text, at + 1)
         else:
+            if last & AUTHORIZ_CUE[0] == AUTHORIZ_CUE[1]:
+                is_cued |= at + 1 < len(text) and text[at + 1] | 32 == ord("a")
             for mask, value in CUES:
                 is_cued |= last & mask == value
     return bool(is_cued or wide_digits >= 14)

@@ -8,10 +8,10 @@ import numpy as np
 from bayestream import limits
 from bayestream.config import Field
 from bayestream.features.alphabet import INVISIBLE, LETTER, ROLE_SHIFT, SINGLE, SIZE, SPACE, SYMBOL, alphabet
-from bayestream.features.disguises import plain
+from bayestream.features.disguises import plain_texts
 from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array, kernel, kernel_step
-from bayestream.kernels.packing import pack_strings, string_at
+from bayestream.kernels.packing import pack_strings, read_code, string_at
 from bayestream.kernels.tokens import POWERS, TOKEN, Tokens, extend_hash, first_slot
 
 # A word, or one character of a script with no spaces. `link` says how it follows the unit before.
@@ -52,12 +52,9 @@ class Tokeniser:
         self.rules = TokenRules(*sizes, named_lines and not is_runs, field.ngrams * is_runs)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        most = self.rules.first_bytes
-        if self.rules.run_bytes:
-            texts = [" ".join(plain(text[: 2 * most]).split()) for text in texts]
-        else:
-            texts = [plain(text[:most]) for text in texts]
-        texts = concealed(texts)
+        # Where spaces are tokens too, a run of them counts as one.
+        texts = plain_texts([text[: self.rules.first_bytes * (1 + bool(self.rules.run_bytes))] for text in texts])
+        texts = concealed([" ".join(text.split()) for text in texts] if self.rules.run_bytes else texts)
         lengths = list(map(len, texts))
         packed, longest = pack_strings(texts), max(lengths)
         most = min(longest * max(self.rules[:2]), limits.TOKENS_PER_FIELD)
@@ -215,23 +212,10 @@ def _add_token(unit: Any, hash_: np.uint64, end: int, seen: Array, items: Array,
 
 @kernel_step
 def read_character(source: Array, position: int, table: Array) -> tuple[int, int, int]:
-    """The role and the written form of the UTF-8 character at `position`, and where the next starts.
-
-    Here and in `write_character`, the branch for three bytes saves `spam` 7 % on mail that is mostly Chinese.
-    """
-    code = int(source[np.uint64(position)]) + 0
-    position += 1
-    if 0xE0 <= code < 0xF0:
-        code = (code & 15) << 12 | (source[np.uint64(position)] & 0x3F) << 6 | source[np.uint64(position + 1)] & 0x3F
-        position += 2
-    elif code >= 0x80:
-        extra = 1 + (code >= 0xE0) + (code >= 0xF0)
-        code &= 0x3F >> extra
-        for _ in range(extra):
-            code = code << 6 | (source[position] & 0x3F)
-            position += 1
-        if code >= SIZE:
-            return SPACE, ord(" "), position
+    """The role and the written form of the character at `position`, and where the next starts."""
+    code, position = read_code(source, position)
+    if code >= SIZE:
+        return SPACE, ord(" "), position
     entry = int(table[np.uint64(code)]) + 0
     return entry >> ROLE_SHIFT, entry & ((1 << ROLE_SHIFT) - 1), position
 

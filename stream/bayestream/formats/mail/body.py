@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from bayestream import limits
+from bayestream.errors import RecordError
 from bayestream.formats.mail.charsets import charset_for, charset_in, decoded, meta_charset
 from bayestream.formats.mail.html import LINK_BYTES, rendered
 from bayestream.formats.mail.parts import Part
@@ -24,7 +26,8 @@ class Body:
 
     def __init__(self, most: int, assumed_charset: str | None) -> None:
         self.room, self.assumed_charset = most, assumed_charset
-        self.most, self.texts, self.links, self.hidden_letters = most, list[str](), "", 0
+        self.most, self.texts, self.links = most, list[str](), ""
+        self.hidden_letters = self.entities = 0
 
     def read(self, root: Part, is_declared: bool) -> str:
         attachments = []
@@ -38,11 +41,7 @@ class Body:
                 self._read_part(
                     part, content, head.kind == "text/html" or (not is_declared and bool(PAGE_START.match(content)))
                 )
-        for part in (
-            attachments
-            if sum(len(word) for text in self.texts for word in text[: 20 * LITTLE].split()) < LITTLE
-            else ()
-        ):
+        for part in attachments if attachments and self._has_little_text() else ():
             kind, name = part.head.kind, part.head.filename.lower()
             is_page = kind in ("text/html", "application/xhtml+xml") or name.endswith(PAGE_NAMES)
             if self.room > 0 and (is_page or kind == "text/plain" or name.endswith(TEXT_NAMES)):
@@ -55,6 +54,9 @@ class Body:
             text = text.encode()[: max(self.most - len(last.encode()) - 1, 0)].decode(errors="ignore")
         return f"{text}\n{last}" if last else text
 
+    def _has_little_text(self) -> bool:
+        return sum(len("".join(text[: 20 * LITTLE].split())) for text in self.texts) < LITTLE
+
     def _read_part(self, part: Part, content: bytes, is_page: bool) -> None:
         declared = charset_in(part.head.content_type[:300])
         if is_page and not declared and not content.isascii():
@@ -66,11 +68,12 @@ class Body:
         page = rendered(
             content if charset in ("ascii", "utf-8") else b"".join(map(str.encode, decoded(content, charset)))
         )
+        self.links = (self.links + page.links)[:LINK_BYTES]
+        self.hidden_letters += page.hidden_letters
+        self.entities += page.entities
+        if self.entities > limits.HTML_ENTITIES:
+            raise RecordError(f"too large: a mail's text may have {limits.HTML_ENTITIES} HTML entities")
         self._add(page.text)
-        self.links, self.hidden_letters = (
-            (self.links + page.links)[:LINK_BYTES],
-            self.hidden_letters + page.hidden_letters,
-        )
 
     def _add(self, pieces: Iterable[str]) -> None:
         own = []

@@ -10,7 +10,9 @@ import webencodings
 
 CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE)
 META = re.compile(rb"<meta\s[^>]{0,200}charset[^>]{1,60}", re.IGNORECASE)
-META_BYTES, SAMPLE_BYTES, PIECE_BYTES = 16 << 10, 300, 1 << 18
+META_BYTES, WINDOW_BYTES, PIECE_BYTES = 16 << 10, 4000, 1 << 18
+# In pairs, since half a character at the end would rule out the right charset.
+SAMPLE = re.compile(rb"(?:[^\x81-\xfe]*+[\x81-\xfe].?){1,48}")
 EIGHT_BIT = re.compile(rb"[\x80-\xff]")
 BYTE_ORDER_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 # Python's decoder for the first is narrower than browsers', and that for the last raises RuntimeError on some input.
@@ -57,15 +59,14 @@ def charset_for(content: bytes, declared: str | None, assumed: str | None) -> st
     start = max(first.start() - 20, 0) if first else 0
     if is_utf8(content[start : start + PIECE_BYTES]):
         return "utf-8"
-    return assumed or charset_in(f"charset={_detect(content[start : start + 20 * SAMPLE_BYTES + 1])}") or "cp1252"
+    return assumed or charset_in(f"charset={_detect(content[start : start + WINDOW_BYTES])}") or "cp1252"
 
 
 def _detect(window: bytes) -> str:
-    """By its first words with 8-bit bytes. The detector needs whole words, or to be told that the last is cut."""
-    sample = b" ".join(word for word in window.split() if not word.isascii())
-    end = sample.find(b" ", SAMPLE_BYTES)
+    """By its first words with 8-bit bytes."""
+    sample = SAMPLE.search(b" ".join(word for word in window.split() if not word.isascii()))
     detector = chardetng_py.EncodingDetector()
-    detector.feed(sample[:end] if end > 0 else sample, last=end > 0 or len(window) <= 20 * SAMPLE_BYTES)
+    detector.feed(sample[0] if sample else b"", last=True)
     return str(detector.guess(tld=None, allow_utf8=False))
 
 

@@ -6,14 +6,11 @@ from hashlib import sha256
 
 from bayestream.records.batch import COPY_BITS
 
-OWN_HEADERS = re.compile(r"\n(?:message-id|from|to|date|subject):.*")
 # Gateways put these before a subject, as in "[EXTERNAL]".
-SUBJECT_TAGS = re.compile(
-    r"(?<=\nsubject:)(?: ?(?:\[[^\]\n]{1,40}\]|\{[^}\n]{1,40}\}|\*+[^*\n]{1,40}\*+|external:):?)+", re.IGNORECASE
-)
+TAGS = r"(?:(?:\[[^\]\n]{1,40}\]|\{[^}\n]{1,40}\}|\*++[^*\n]{1,40}\*+|(?i:external:)):?)*"
+# Only the start of each is compared, since a tag pushes the end of a long one out of what is read.
+OWN_HEADERS = re.compile(rf"\n(?:(message-id|from|to|date):|subject:{TAGS})(.{{0,90}})")
 QUOTED_FROM = re.compile(rb"^>+(?=From )", re.MULTILINE)
-# Of each header, since a tag pushes the end of a long one out of what is read.
-COMPARED = 100
 
 
 def is_stamped(lines: str) -> bool:
@@ -26,7 +23,7 @@ def identity_of(lines: str, body: bytes) -> int:
 
     They follow from the headers that the sender wrote and the whole body. The other bits tell the copies apart.
     """
-    own = sorted("".join(SUBJECT_TAGS.sub("", line).split())[:COMPARED] for line in OWN_HEADERS.findall(lines))
+    own = sorted(map(":".join, OWN_HEADERS.findall(lines.replace(" ", ""))))
     body = body.replace(b"\r", b"")
     digest = sha256("\n".join(own).encode())
     digest.update(b"\0" + (QUOTED_FROM.sub(b"", body) if b">From " in body else body).strip())

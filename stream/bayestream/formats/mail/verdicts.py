@@ -35,14 +35,14 @@ WORD = "(?:spam|junk|bulk|phish(?:ing)?|virus|malware|uce|ube|unsolicited|suspic
 OPENING, CLOSING = r"(?:[\[{(<]+|\*+|\+\++|--+|#+)", r"(?:[\]})>]+|\*+|\+\++|--+|#+)"
 TAG = rf"{OPENING} ?(?:[a-z]+[ _:-]){{0,2}}{WORD}(?![a-z])[^\n\]}}>*+#]{{0,30}}?{CLOSING}:?"
 SUBJECT_VERDICT = re.compile(rf"{TAG} ?|^(?:[a-z]+ )?spam(?:-\w+| ?\([\d. ]+\))?: ?", re.IGNORECASE)
-SUBJECT, HAS_WORD = re.compile(r"(?<=\nsubject:).*"), re.compile(WORD)
+SUBJECT, HAS_WORD = re.compile(r"\nsubject:(.*)"), re.compile(WORD)
 
 
 def without_subject_verdict(lines: str) -> str:
     subject = SUBJECT.search(lines)
-    if not subject or not HAS_WORD.search(subject[0].lower()):
+    if not subject or not HAS_WORD.search(subject[1].lower()):
         return lines
-    return lines[: subject.start()] + SUBJECT_VERDICT.sub("", subject[0]).strip() + lines[subject.end() :]
+    return lines[: subject.start(1)] + SUBJECT_VERDICT.sub("", subject[1]).strip() + lines[subject.end() :]
 
 
 @kernel_step

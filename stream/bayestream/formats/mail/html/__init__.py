@@ -14,7 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream.formats.mail.html.elements import new_stack
-from bayestream.formats.mail.html.rendering import ATTRIBUTE_KINDS, HIDDEN_LETTERS, LINKS_END, TEXT_END, Page, render
+from bayestream.formats.mail.html.rendering import (
+    ATTRIBUTE_KINDS,
+    ENTITIES,
+    HIDDEN_LETTERS,
+    LINKS_END,
+    TEXT_END,
+    Page,
+    render,
+)
 from bayestream.formats.mail.html.sheets import new_sheet
 
 LINK_BYTES = 8000
@@ -28,6 +36,7 @@ class Rendered(NamedTuple):
     text: Iterator[str]
     links: str
     hidden_letters: int
+    entities: int
 
 
 def rendered(markup: bytes) -> Rendered:
@@ -38,13 +47,13 @@ def rendered(markup: bytes) -> Rendered:
     page = Page(
         np.empty(len(markup) + 1, np.uint8),
         np.empty(LINK_BYTES, np.uint8),
-        np.zeros(3, np.int64),
+        np.zeros(4, np.int64),
         np.empty((ATTRIBUTE_KINDS, 2), np.int64),
     )
     render(np.frombuffer(markup, np.uint8), _scratch.stack, _scratch.sheet, page)
     text, ends = page.text[: page.sizes[TEXT_END]], page.sizes.tolist()
     pieces = (_unescaped(text[start : start + PIECE_BYTES].tobytes()) for start in range(0, len(text), PIECE_BYTES))
-    return Rendered(pieces, _unescaped(page.links[: ends[LINKS_END]].tobytes()), ends[HIDDEN_LETTERS])
+    return Rendered(pieces, _unescaped(page.links[: ends[LINKS_END]].tobytes()), ends[HIDDEN_LETTERS], ends[ENTITIES])
 
 
 def _unescaped(written: bytes) -> str:

@@ -100,7 +100,7 @@ def tag_key(kind: int, hash_: np.uint64) -> int:
     return key_of(TAG, H1 if kind & HEADING else TD if kind & CELL else hash_)
 
 
-@kernel
+@kernel_step
 def close_implied(stack: Stack, sheet: Sheet, kind: int, hash_: np.uint64) -> None:
     """Closes what a start tag ends, such as an open paragraph or cell."""
     top = stack.elements[stack.depth[0]]
@@ -117,7 +117,7 @@ def close_implied(stack: Stack, sheet: Sheet, kind: int, hash_: np.uint64) -> No
         close_tag(stack, sheet, BLOCK, PARAGRAPH)
 
 
-@kernel
+@kernel_step
 def close_tag(stack: Stack, sheet: Sheet, kind: int, hash_: np.uint64) -> bool:
     """Returns whether that ends a word."""
     depth, top = stack.by_tag[tag_key(kind, hash_)], stack.elements[stack.depth[0]]
@@ -148,7 +148,7 @@ def close(stack: Stack, sheet: Sheet, depth: int, reopened: int) -> None:
             _reopen(stack, sheet, own)
 
 
-@kernel
+@kernel_step
 def make_room(stack: Stack, sheet: Sheet) -> None:
     if stack.depth[0] >= DEEPEST:
         close(stack, sheet, 1, 0)
@@ -184,7 +184,7 @@ def holder(stack: Stack) -> Any:
     return stack.elements[max(top.table - 1, 0) if top.kind & (TABLE | ROWS) else stack.depth[0]]
 
 
-@kernel
+@kernel_step
 def open_next(stack: Stack, sheet: Sheet) -> None:
     """Opens the element whose kind, tag, style and keys are just above the top."""
     depth = stack.depth[0] + 1

@@ -1,4 +1,7 @@
-"""One pass over a page's tags and text."""
+"""One pass over a page's tags and text.
+
+What is done for each tag is inlined, since a call copies every array's header and would take most of the time.
+"""
 
 from typing import NamedTuple
 
@@ -24,7 +27,7 @@ from bayestream.kernels.intrinsics import find_byte
 from bayestream.kernels.jit import Array, kernel, kernel_step
 from bayestream.kernels.tokens import extend_hash
 
-TEXT_END, LINKS_END, HIDDEN_LETTERS = range(3)
+TEXT_END, LINKS_END, HIDDEN_LETTERS, ENTITIES = range(4)
 STYLE, CLASS, ID, HIDDEN, COLOUR, TEXT_COLOUR, BACKGROUND_COLOUR, BACKGROUND, SIZE, ALT, VALUE, TYPE, HREF, SOURCE = (
     range(14)
 )
@@ -88,7 +91,7 @@ def _render_once(markup: Array, stack: Stack, sheet: Sheet, page: Page, reads_sh
     return is_late
 
 
-@kernel
+@kernel_step
 def _open(markup: Array, kind: int, hash_: np.uint64, stack: Stack, sheet: Sheet, page: Page) -> None:
     elements.close_implied(stack, sheet, kind, hash_)
     elements.make_room(stack, sheet)
@@ -157,7 +160,7 @@ def _read_keys(markup: Array, spans: Array, tag: np.uint64, keys: Array) -> int:
     return count
 
 
-@kernel
+@kernel_step
 def _read_tag(markup: Array, at: int, spans: Array) -> tuple[np.uint64, int]:
     """The hash of its name, and where it ends. That is past the end of the page if it never does."""
     end, hash_ = len(markup), np.uint64(0)
@@ -214,7 +217,7 @@ def _end_of_raw(markup: Array, at: int, hash_: np.uint64) -> int:
     return at
 
 
-@kernel
+@kernel_step
 def _write_text(markup: Array, at: int, end: int, sight: int, page: Page) -> None:
     if sight != SEEN:
         in_entity, letters = False, 0
@@ -225,13 +228,14 @@ def _write_text(markup: Array, at: int, end: int, sight: int, page: Page) -> Non
         page.sizes[HIDDEN_LETTERS] += letters
         _end_word(page, sight == BLANK)
         return
-    size = page.sizes[TEXT_END]
+    size, entities = page.sizes[TEXT_END], page.sizes[ENTITIES]
     was_space = size == 0 or page.text[size - 1] == ord(" ")
     for byte in markup[at:end]:
         is_space = IS_SPACE[byte]
         page.text[np.uint64(size)] = ord(" ") if is_space else byte
         size, was_space = size + (not (is_space and was_space)), is_space
-    page.sizes[TEXT_END] = size
+        entities += byte == ord("&")
+    page.sizes[TEXT_END], page.sizes[ENTITIES] = size, entities
 
 
 @kernel_step
@@ -241,7 +245,7 @@ def _end_word(page: Page, is_wanted: bool) -> None:
         page.text[size], page.sizes[TEXT_END] = ord(" "), size + 1
 
 
-@kernel
+@kernel_step
 def _write_link(markup: Array, at: int, end: int, page: Page) -> None:
     """From the colon of its "://" on."""
     while at + 2 < end and markup[at] != ord(":"):

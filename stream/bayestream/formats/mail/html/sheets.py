@@ -132,7 +132,7 @@ def _add_rule(text: Array, at: int, end: int, sheet: Sheet) -> int:
     return at
 
 
-@kernel
+@kernel_step
 def apply_rules(sheet: Sheet, key: int, style: Array) -> None:
     """Those that hang on the key, and that the latest element matches."""
     rule = sheet.latest[key]

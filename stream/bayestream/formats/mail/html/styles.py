@@ -125,7 +125,7 @@ def read_declarations(text: Array, at: int, end: int, style: Array, rank: float)
         at += 1
 
 
-@kernel
+@kernel_step
 def past_comments(text: Array, at: int, end: int) -> int:
     """And past spaces."""
     at = past_spaces(text, at, end)

@@ -12,7 +12,7 @@ import numpy as np
 from bayestream import limits
 from bayestream.config import Config
 from bayestream.config.names import text_of
-from bayestream.features.disguises import plain
+from bayestream.features.disguises import plain_texts
 from bayestream.features.secrets import concealed
 from bayestream.features.text import UNIT, Tokeniser, TokenRules, find_units
 from bayestream.kernels.jit import Array, Step, kernel
@@ -53,7 +53,7 @@ class Ngram(Likelihood):
         tokeniser, order, first_bytes = self.tokeniser, self.field.order, self.field.first_bytes
         # A bar would end the history in a cell's name.
         cut = ("\n".join(row)[:first_bytes].encode()[:first_bytes].decode(errors="ignore") for row in rows)
-        texts = concealed([plain(text).replace("|", "¦").replace("｜", "¦") for text in cut])
+        texts = concealed([text.replace("|", "¦").replace("｜", "¦") for text in plain_texts([*cut])])
         lengths, packed = np.fromiter(map(len, texts), np.int64, len(texts)), pack_strings(texts)
         tokens = Tokens(
             np.empty(len(packed) + 2 * int(lengths.sum()), np.uint8),

@@ -40,7 +40,7 @@ class Ours:
 
     def score(self, mail):
         chances = self.model.predict_proba_one(mail)
-        return np.log(chances.get("spam", 0) + 1e-300) - np.log(chances.get("ham", 0) + 1e-300)
+        return np.log(chances["spam"] + 1e-300) - np.log(chances["ham"] + 1e-300) if len(chances) == 2 else 0.0
 
 
 class VowpalWabbit:

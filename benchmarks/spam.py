@@ -41,7 +41,7 @@ class Ours:
     def score(self, mail):
         """In log odds, which tell apart probabilities that round to 1."""
         chances = self.model.predict_proba_one(mail)
-        return np.log(chances.get("spam", 0) + 1e-300) - np.log(chances.get("ham", 0) + 1e-300)
+        return np.log(chances["spam"] + 1e-300) - np.log(chances["ham"] + 1e-300) if len(chances) == 2 else 0.0
 
 
 class VowpalWabbit:
@@ -120,8 +120,9 @@ def padded(mail, padding):
         if part.get_content_maintype() == "text":
             text = part.get_payload(decode=True).decode("latin-1")
             page = text if part.get_content_subtype() == "html" else f"<div>{html.escape(text)}</div>"
-            del part["Content-Transfer-Encoding"]
-            part.set_type("text/html")
+            charset = part.get_content_charset()
+            del part["Content-Transfer-Encoding"], part["Content-Type"]
+            part["Content-Type"] = f"text/html; charset={charset}" if charset else "text/html"
             part.set_payload((padding + page).encode("latin-1", "ignore").decode("ascii", "surrogateescape"))
     return message.as_bytes(policy=message.policy.clone(max_line_length=0))
 

@@ -152,7 +152,12 @@ class Model(base.Classifier):  # type: ignore[misc]
 
     def _start(self, tables: Iterable[Change], config: Config | None = None) -> None:
         textbook = {"train": "always", "weights": "fixed", "outliers": "ignore"}
-        on_sight = {"name": "model", "input": OWN_COLUMNS, "learning": textbook, "fields": self._fields}
+        on_sight = {
+            "name": "model",
+            "input": OWN_COLUMNS | {"missing": []},
+            "learning": textbook,
+            "fields": self._fields,
+        }
         config = config or load_config(on_sight if self.config is None else self.config)
         if config.kind != "classifier":
             raise ConfigError(f'Model needs kind = "classifier", not "{config.kind}".')

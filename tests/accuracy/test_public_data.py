@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support.offline import Stream, held_out
-from support.service import EXAMPLES, evaluate
+from support.service import EXAMPLES, bayestream, evaluate
 
 pytestmark = pytest.mark.long
 
@@ -81,3 +81,21 @@ def test_mime_samples_yield_the_text_that_another_parser_reads(data, tmp_path):
                 assert re.search(pattern, "".join(ours.split())), path.name
                 compared += 1
     assert compared > 15
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "accuracy", "log_loss", "leak"),
+    [
+        ("banking", "label", 0.83, 0.8, None),
+        ("weather", "label", 0.785, 0.445, None),
+        ("elec", "label", 0.89, 0.28, None),
+        ("la-crime", "Crm Cd Desc", 0.55, 3.7, "Crm Cd 1"),
+        ("boston-crime", "OFFENSE_DESCRIPTION", 0.125, 4.1, "OFFENSE_CODE"),
+    ],
+)
+def test_drafts(data, tmp_path, name, label, accuracy, log_loss, leak):
+    drafted = bayestream("init", "--from", data / f"{name}.csv.xz", "--label", label)
+    (tmp_path / "draft.toml").write_text(drafted.stdout)
+    report = evaluate(tmp_path / "draft.toml", data / f"{name}.csv.xz")
+    assert (report["accuracy"] >= accuracy, report["log_loss"] <= log_loss, report["rejected"]) == (True, True, 0)
+    assert f"{leak}: It gives the label away" in drafted.stderr if leak else "away" not in drafted.stderr

@@ -66,6 +66,7 @@ class Everything(Workload):
             "size": {"likelihood": "gaussian"},
             "rare": {"likelihood": "categorical", "max_cells": 3000},
             "recent": {"column": "rare", "likelihood": "categorical", "max_cells": 40, "when_full": "clear"},
+            "drift": {"column": "size", "likelihood": "recent", "bins": [0]},
         },
         input={"tenant": "shop", "sequence": "shop"},
         labels={"wait_seconds": 1},

@@ -22,6 +22,7 @@ FIELDS = {
     "shape": {"likelihood": "categorical", "given": ["colour"]},
     "size": {"likelihood": "gaussian"},
     "lately": {"column": "colour", "likelihood": "categorical", "max_cells": 10, "when_full": "clear"},
+    "drift": {"column": "size", "likelihood": "recent", "bins": [97.5, 99], "memory": 10},
 }
 CONFIGS = {
     "textbook": textbook(FIELDS),

@@ -4,21 +4,21 @@ import gzip
 import io
 import json
 import lzma
-import random
 import tarfile
 import tomllib
-from datetime import datetime
-from itertools import islice
+import zipfile
+from unittest import TestCase
 
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from bayestream.errors import BayestreamError
 from bayestream.files.configs import load_config
 from bayestream.files.reader import FileReader
 from bayestream.files.sources import Options
 from bayestream.offline.drafting import draft_config
-from bayestream_workers.cli.demo import streams
 from support.configs import textbook
 from support.offline import Stream
 
@@ -151,51 +151,77 @@ def test_labelled_lines_of_text_for_a_mail_model(tmp_path):
 
 def test_a_draft_does_not_take_a_shipped_models_name(tmp_path):
     (tmp_path / "spam.csv").write_text("size,label\n" + "".join(f"{at % 7},{'ab'[at % 2]}\n" for at in range(99)))
-    assert tomllib.loads(draft_config(tmp_path / "spam.csv", "label", None, Options(), print))["name"] == "my-spam"
+    assert tomllib.loads(draft_config(tmp_path / "spam.csv", "label", None, Options(), print).text)["name"] == "my-spam"
 
 
-def test_a_draft_finds_dates_places_numbers_text_ids_and_leaks(tmp_path):
-    chance, rows = random.Random(0), []
-    for report in islice(streams.crime_reports(chance), 1500):
-        rows.append(
-            {
-                "Case Number": report["id"],
-                "Date": datetime.fromisoformat(report["Dates"]).strftime("%m/%d/%Y %I:%M:%S %p"),
-                "Block": report["Address"],
-                "Primary Type": report["Category"],
-                "Description": f"{report['Category']} {chance.randrange(4)}",
-                "Latitude": chance.uniform(41.6, 42),
-                "Longitude": chance.uniform(-87.9, -87.5),
-                "Loss: $": chance.uniform(0, 900),
-                "Notes": " ".join(f"w{chance.randrange(99)}" for _ in range(12)),
-                "City": "same",
-            }
-        )
-    pd.DataFrame(rows).to_csv(tmp_path / "other city.csv", sep=";", decimal=",", index=False)
-    text = draft_config(tmp_path / "other city.csv", "primary type", None, Options(), pytest.fail)
-    config = load_config(tomllib.loads(text))
-    assert (config.name, config.input.label, config.input.id, config.input.date_order) == (
-        "other-city",
-        "Primary Type",
-        "Case Number",
-        "month-first",
-    )
-    assert list(config.fields) == [
-        "small_cell",
-        "large_cell",
-        "date_weekday",
-        "date_month",
-        "date_hour",
-        "block",
-        "loss",
-        "notes",
-    ]
-    assert [config.fields[name].likelihood for name in ("block", "loss", "notes")] == [
-        "categorical",
-        "gaussian",
-        "multinomial",
-    ]
-    assert "gives the label away" in text.partition("[fields.description]")[0].splitlines()[-2]
-    stream = Stream(tomllib.loads(text))
-    stream.feed([message.value for message in read(tmp_path / "other city.csv", config)])
-    assert (stream.rejects, stream.metrics["errors"] < 750) == ([], True)
+ROWS = FRAME.to_dict("records")
+WRAPPED = {
+    "a.geojson": {"type": "FeatureCollection", "features": [{"geometry": None, "properties": row} for row in ROWS]},
+    "arcgis.json": {"fields": [{"name": "size"}], "features": [{"attributes": row} for row in ROWS]},
+    "rows.json": {
+        "meta": {"view": {"columns": [{"id": -1, "name": "place"}, *({"id": 1, "name": name} for name in FRAME)]}},
+        "data": [["row-1", *row.values()] for row in ROWS],
+    },
+}
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("name", WRAPPED)
+def test_rows_inside_a_portals_json(name, indent, tmp_path):
+    assert learned(tmp_path, name, json.dumps(WRAPPED[name], indent=indent)) == learned(tmp_path, "a.csv", CLEAN)
+
+
+def test_notes_beside_a_table_are_passed_over_and_named(tmp_path):
+    files = {
+        "About.pdf": b"%PDF-1.4\n\xff\xfe",
+        "columns.csv": b"name,meaning\nsize,how big\nplace,where\n",
+        "licence.txt": b"\xa9 The city. The label may change.",
+        "metadata.json": b'{"title": "Reports"}',
+    }
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name, content in {**files, "reports.csv": CLEAN}.items():
+            archive.writestr(name, content)
+    with TestCase().assertLogs("bayestream") as logs:
+        found = read(tmp_path / "a.zip")
+    (tmp_path / "a.csv").write_text(CLEAN)
+    assert found == read(tmp_path / "a.csv")
+    assert [name for name in files if any(name in line for line in logs.output)] == [*files]
+
+
+def test_a_warehouses_parquet(tmp_path):
+    for label, rows in DATED.groupby("label"):
+        (folder := tmp_path / "table" / f"label={label}").mkdir(parents=True)
+        columns = {
+            "Seen At": pa.array(rows["Seen At"].astype("datetime64[ns]") + pd.Timedelta(1)),
+            "size": pa.array(rows["size"]),
+            "place": pa.array([own.encode() for own in rows["place"]]).dictionary_encode(),
+        }
+        parquet.write_table(pa.table(columns), folder / "part-0", store_schema=False)
+    (tmp_path / "table/_SUCCESS").touch()
+    stream = Stream(CONFIG)
+    stream.feed([message.value for message in read(tmp_path / "table")])
+    assert stream.tables() == learned(tmp_path, "a.csv", CLEAN)
+
+
+def test_a_spreadsheets_true_is_jsons(tmp_path):
+    frame = FRAME.assign(place=[True, False])
+    expected = learned(tmp_path, "a.json", saved("to_json", frame, orient="records"))
+    assert learned(tmp_path, "a.xlsx", saved("to_excel", frame, index=False)) == expected
+    assert learned(tmp_path, "a.csv", frame.to_csv(index=False).replace("True", "TRUE")) == expected
+
+
+def test_rows_of_units_and_totals_are_passed_over_and_named(tmp_path):
+    header, body = CLEAN.split("\n", 1)
+    with TestCase().assertLogs("bayestream") as logs:
+        found = learned(tmp_path, "a.csv", f"{header}\n,(kg),,\n{body * 5},6171.25,,Total\n")
+    assert found == learned(tmp_path, "b.csv", f"{header}\n{body * 5}")
+    assert ["(kg)" in logs.output[0], "Total" in logs.output[1]] == [True, True]
+    assert learned(tmp_path, "c.csv", f"{header}\n{body},1,,Total\n{body},2,,Total\n")["classes"]["Total"] == 2
+
+
+def test_other_columns_settle_what_a_comma_means_or_the_refusal_names_the_column(tmp_path):
+    table = 'size,other,label\n"213,944",{},a\n'
+    assert learned(tmp_path, "a.csv", table.format("47.6"))["counts:size:a"]["mean"] == 213_944
+    assert learned(tmp_path, "a.csv", table.format('"47,6"'))["counts:size:a"]["mean"] == 213.944
+    with pytest.raises(BayestreamError, match="size: cannot tell what the comma means"):
+        learned(tmp_path, "a.csv", table.format("x"))

@@ -163,6 +163,7 @@ def many_classes():
         *((likelihood, "text") for likelihood in ("multinomial", "complement", "bernoulli", "ngram")),
         *(("gaussian", column) for column in ("wild", "spike", "placeholder")),
         ("categorical", "code"),
+        ("recent", "code"),
         ("categorical", "clue"),
     ],
 )

@@ -37,7 +37,10 @@ TEXT_KEYS = {
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),
     "first_bytes",
 }
-COUNT_KEYS = {"alpha", "train", "margin", "back_off", "max_cells"} | DERIVED_KEYS
+# Each goes with one of the above.
+DERIVING_KEYS = {"date_format": "part", "placeholders": "cell"}
+VALUE_KEYS = DERIVED_KEYS | {*DERIVING_KEYS}
+COUNT_KEYS = {"alpha", "train", "margin", "back_off", "max_cells"} | VALUE_KEYS
 BAG_KEYS = COUNT_KEYS | TEXT_KEYS | {"split", "scale"}
 LIKELIHOOD_KEYS = {
     "multinomial": BAG_KEYS | {"shrink", "repeats", "tfidf", "normalize"},
@@ -45,7 +48,8 @@ LIKELIHOOD_KEYS = {
     "bernoulli": BAG_KEYS | {"binarize"},
     "categorical": COUNT_KEYS | {"when_full", "shrink", "given"},
     "gaussian": set(),
-    "ngram": (BAG_KEYS - DERIVED_KEYS - {"ngrams", "character_ngrams", "negation"}) | {"order"},
+    "recent": VALUE_KEYS | {"memory"},
+    "ngram": (BAG_KEYS - VALUE_KEYS - {"ngrams", "character_ngrams", "negation"}) | {"order"},
 }
 
 
@@ -200,6 +204,8 @@ def _check_field(field: Field, keys: set[str]) -> None:
     _require(not unused, f"a {field.likelihood} field has no {', '.join(sorted(unused))}")
     derived = keys & DERIVED_KEYS
     _require(len(derived) < 2, f"choose one of {', '.join(sorted(derived))}")
+    for key, needed in DERIVING_KEYS.items():
+        _require(key not in keys or needed in keys, f"{key} needs {needed}")
     if derived or field.split == "none":
         unused = keys & TEXT_KEYS | ({"split"} if field.split not in (None, "none") else set())
         _require(not unused, f"{', '.join(sorted(unused))} applies only to text that is split")
@@ -227,10 +233,10 @@ def _fill_field(field: Field, learning: Learning) -> None:
     """With train = "always" and weights = "fixed", the defaults are the textbook's."""
     is_derived = any(getattr(field, key) is not None for key in DERIVED_KEYS)
     if field.split is None:
-        field.split = "none" if is_derived or field.likelihood in ("categorical", "gaussian") else "words"
+        field.split = "none" if is_derived or field.likelihood in ("categorical", "gaussian", "recent") else "words"
     if field.split == "runs" and field.ngrams == 1:
         field.ngrams = RUN_BYTES
-    if field.likelihood == "gaussian":
+    if field.likelihood in ("gaussian", "recent"):
         field.train = "always"
     elif field.train is None:
         suits_near_error = field.likelihood == "multinomial" and field.split != "none"

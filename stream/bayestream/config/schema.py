@@ -56,6 +56,7 @@ class Input(Struct, kw_only=True):
     date_order: Literal["day-first", "month-first"] | None = None
     time_zone: str | None = None
     charset: str | None = None
+    missing: list[str] | None = None
 
 
 class Output(Struct, kw_only=True):
@@ -101,7 +102,7 @@ class Limits(Struct, kw_only=True):
 class Field(Struct, kw_only=True):
     """A setting left as None gets its default, which depends on the others, when the config is read."""
 
-    likelihood: Literal["multinomial", "bernoulli", "complement", "categorical", "gaussian", "ngram"]
+    likelihood: Literal["multinomial", "bernoulli", "complement", "categorical", "gaussian", "ngram", "recent"]
     column: ColumnNames = ""
 
     alpha: Amount | None = None
@@ -115,9 +116,13 @@ class Field(Struct, kw_only=True):
     max_cells: Cells | None = None
     when_full: Literal["prune", "clear"] = "prune"
 
+    memory: Annotated[float, Meta(ge=0.1, le=1e6)] = 20.0
+
     part: Part | None = None
+    date_format: str | None = None
     bins: list[float] | None = None
     cell: Positive | None = None
+    placeholders: list[float] = []
     contains: str | None = None
 
     split: Literal["words", "characters", "runs", "none"] | None = None
@@ -251,7 +256,7 @@ _INPUT_MEANING = (
     "charset",
 )
 _FIELD_MEANING = (
-    *("column", "train", "binarize", "given", "part", "bins", "cell", "contains", "split"),
+    *("column", "train", "binarize", "given", "part", "date_format", "bins", "cell", "contains", "split"),
     *("ngrams", "character_ngrams", "symbols", "lowercase", "min_length", "stop_words", "negation"),
     *("repeats", "tfidf", "normalize", "order"),
 )

@@ -68,7 +68,9 @@ class Categories:
         elif field.part and (count := PARTS[field.part][2]):
             self.choices = list(map(PARTS[field.part][1], range(count)))
         self.is_verbatim = len(field.columns) == 1 and not (self.choices or field.part or field.cell)
-        self._reading = repr((field.columns, field.part, field.bins, field.cell, field.contains))
+        self._reading = repr(
+            (field.columns, field.part, field.date_format, field.bins, field.cell, field.placeholders, field.contains)
+        )
         self._choice_tokens = cache(lambda: whole_values(self.choices or ()))
 
     def __call__(self, records: Records) -> Tokens:
@@ -78,6 +80,8 @@ class Categories:
     def _read(self, records: Records) -> Tokens:
         if self.field.cell:
             return whole_values(self._cells(records, self.field.cell))
+        if self.field.date_format:
+            return self._part(records, self.field.columns)
         columns = [self._column(records, column) for column in self.field.columns]
         return columns[0] if len(columns) == 1 else joined(*columns)
 
@@ -99,7 +103,12 @@ class Categories:
                 if is_tenant
                 else records.once(("concealed", column), lambda: whole_values(concealed(records.names(column))))
             )
-        moments, (number, name_for, count) = records.moments(column), PARTS[field.part]
+        return self._part(records, [column])
+
+    def _part(self, records: Records, columns: list[str]) -> Tokens:
+        part = self.field.part or ""
+        moments = records.moments(columns, self.field.date_format, part not in ("minute", "hour", "time"))
+        number, name_for, count = PARTS[part]
         is_present = ~np.isnat(moments)
         numbers = number(moments[is_present])
         if count:
@@ -112,15 +121,19 @@ class Categories:
         return Tokens(choices.text, choices.items.take(numbers), bounds)
 
     def _cells(self, records: Records, width: float) -> list[str]:
-        corners = np.zeros((records.size, 2))
-        for axis, column in enumerate(self.field.columns):
-            # The nudge keeps 0.3 out of the cell below, where 0.3 / 0.1 = 2.9999999999999996 would put it.
-            np.floor(records.numbers(column) / width + 1e-9, out=corners[:, axis])
-        corners[~np.isfinite(corners)] = np.inf
+        columns = self.field.columns
+        points = np.column_stack([*map(records.numbers, columns)]) if len(columns) == 2 else records.points(columns[0])
+        # The nudge keeps 0.3 out of the cell below, where 0.3 / 0.1 = 2.9999999999999996 would put it.
+        with np.errstate(over="ignore"):
+            corners = np.floor(points / width + 1e-9)
+        is_missing = np.isnan(corners[:, 1]) | ~np.isfinite(corners[:, 0])
+        if self.field.placeholders:
+            is_missing |= np.isin(points, self.field.placeholders).any(axis=1)
+        corners[is_missing] = np.inf
         # As one complex number, a corner is quick to look up.
         return list(map(self.cells.__getitem__, corners.view(complex).ravel().tolist()))
 
     def _name_cell(self, corner: complex) -> str:
-        steps = (corner.real, corner.imag)[: len(self.field.columns)]
+        steps = [own for own in (corner.real, corner.imag) if np.isfinite(own)]
         width = Decimal(text_of(self.field.cell))
-        return "" if np.inf in steps else "|".join([str(int(step) * width) for step in steps])
+        return "|".join([str(int(step) * width) for step in steps])

@@ -39,10 +39,10 @@ def mixed(config: Config, messages: Iterable[ProducerRecord]) -> Iterator[Produc
                 spool.append(message)
             if not is_looked_at and (len(classes) >= FIRST_RECORDS or spool.size >= FIRST_BYTES):
                 is_looked_at = True
-                if len(numbers) > 1 and not _is_sorted(np.array(classes)):
+                if len(numbers) > 1 and not is_sorted(np.array(classes)):
                     break
 
-        order = _dealt(np.array(classes), [*numbers]) if _is_sorted(np.array(classes)) else range(len(classes))
+        order = _dealt(np.array(classes), [*numbers]) if is_sorted(np.array(classes)) else range(len(classes))
         yield from chain((ProducerRecord(*spool[number]) for number in order), messages)
     if failure:
         raise failure[0]
@@ -61,7 +61,7 @@ def _until_failure(messages: Iterable[ProducerRecord], failure: list[BayestreamE
         failure.append(error)
 
 
-def _is_sorted(classes: Array) -> bool:
+def is_sorted(classes: Array) -> bool:
     if len(classes) < 20:
         return False
     stretches = np.array_split(classes, len(classes) // min(max(len(classes) // 10, 10), LONGEST_STRETCH))

@@ -21,24 +21,31 @@ from bayestream.files import corpora
 from bayestream.files.dialect import Dialect
 from bayestream.files.documents import Documents
 from bayestream.files.labelling import PASS_OVER, Labeller, pairs_of
+from bayestream.files.margins import without_margins
+from bayestream.files.parquet import parquet_rows
+from bayestream.files.portals import is_wrapped
 from bayestream.files.rows import (
+    LINES_BEFORE_HEADER,
     Header,
+    NoHeaderError,
     Row,
     delimited_rows,
     excel_rows,
     json_documents,
     json_lines,
     loosely,
-    parquet_rows,
 )
 from bayestream.files.sources import STDIN, InputFile, Options, input_files, only_folder, require_paths
 from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
+from bayestream.records.columns import WHOLE_RECORD
 
 log = logging.getLogger(__name__)
 
 DELIMITED, EXCEL, JSON_LINES = ("csv", "tsv", "tab"), ("xlsx", "xlsm", "xls", "ods"), ("jsonl", "ndjson")
-TABLES = (*DELIMITED, *EXCEL, *JSON_LINES, "json", "parquet")
+TABLES = (*DELIMITED, *EXCEL, *JSON_LINES, "json", "geojson", "parquet")
 FORMATS = (*TABLES, "eml", "mbox", "txt", "lines", "conllu")
+NOTES = ("pdf", "doc", "docx", "rtf", "odt", "md", "htm", "html", "xml", "png", "jpg", "shp", "shx", "dbf", "prj")
+NO_TABLE = "this file, which is no table of the model's columns"
 TEXT_COLUMNS = ("text", "body", "message", "mail", "email")
 # The first rows are read together, so that one of them can show what another's date or number means.
 FIRST_ROWS, LATER_ROWS, ROWS_BYTES = 20_000, 2000, 16 << 20
@@ -96,7 +103,8 @@ class FileReader:
             return None
         with source.path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
-        digest.update(repr((self._label(source), [*self.options.columns], *sorted(self.headers.items()))).encode())
+        added = sorted((source.partition | self.headers).items())
+        digest.update(repr((self._label(source), [*self.options.columns], *added)).encode())
         return digest.digest()
 
     def _label(self, source: InputFile) -> str | None:
@@ -109,10 +117,10 @@ class FileReader:
             )
         return source.folder
 
-    def rows(self, path: Path) -> Iterator[Row]:
-        """A table's rows as they are written."""
+    def tables(self, path: Path) -> Iterator[Iterator[Row]]:
+        """Each table's rows as they are written. Finish with one before asking for the next."""
         require_paths([path])
-        return chain.from_iterable(self._guarded(source, self._rows) for source in input_files([path]))
+        return (self._guarded(source, self._table) for source in input_files([path]))
 
     def _guarded(
         self, source: InputFile, read: Callable[[InputFile, io.BufferedReader], Iterator[Any]]
@@ -142,7 +150,7 @@ class FileReader:
         if label == PASS_OVER and self.options.label_from_folder:
             return
         dialect = Dialect(self.config, self.options.decimal, self.aliases)
-        for number, rows in enumerate(_in_groups(self._rows(source, file))):
+        for number, rows in enumerate(_in_groups(self._table(source, file))):
             dialect.even_out(objects := [row for row in rows if isinstance(row, dict)])
             if not number and not self.takes_documents and (lacking := dialect.lacking(objects)):
                 log.warning("%s has no column for the field(s) %s", source.name, ", ".join(lacking))
@@ -157,26 +165,69 @@ class FileReader:
                 else:
                     yield self.encoder.as_it_is(row)
 
+    def _table(self, source: InputFile, file: io.BufferedReader) -> Iterator[Row]:
+        """A file that lies beside the tables in a folder or an archive, such as their notes, has no rows."""
+        may_be_notes = source.is_found and self.config.kind == "classifier" and not self.takes_documents
+        if may_be_notes and not self.options.format and self._is_no_table(source, file):
+            # Spark leaves files such as _SUCCESS.
+            if not source.path.name.startswith("_"):
+                self._pass_over(NO_TABLE)
+            return
+        added, rows = source.partition, self._rows(source, file)
+        if added:
+            rows = (added | row if isinstance(row, dict) else row for row in rows)
+        try:
+            top = list(islice(rows, LINES_BEFORE_HEADER))
+        except NoHeaderError:
+            if not may_be_notes:
+                raise
+            top = [{}]
+        names = {loosely(name) for row in top if isinstance(row, dict) for name in row}
+        found = sum(bool({loosely(own), loosely(own.partition(".")[0])} & names) for own in self.header.wanted)
+        # A list of the columns and their meanings has one of them in any row.
+        if (
+            may_be_notes
+            and top
+            and found < 1 + (len(self.header.wanted) > 4)
+            and WHOLE_RECORD not in self.header.wanted
+        ):
+            self._pass_over(NO_TABLE)
+        else:
+            yield from chain(top, rows)
+
+    def _is_no_table(self, source: InputFile, file: io.BufferedReader) -> bool:
+        if source.extension in TABLES:
+            return False
+        start = file.peek(1 << 16)
+        if source.extension in NOTES or not start or start.startswith(b"%PDF"):
+            return True
+        text = start.decode(self.encoding, "ignore").replace("\0", "")
+        cells = re.split(r"""[,;\t|\r\n"':]""", text)
+        return not self.options.columns and not start.startswith(b"PAR1") and not self.header.score(cells)[0]
+
+    def _pass_over(self, what: str) -> None:
+        log.warning("%s: passed over %s", self.source_name, what)
+
     def _rows(self, source: InputFile, file: io.BufferedReader) -> Iterator[Row]:
         format_ = self.options.format or source.extension
         if format_ in EXCEL:
-            return excel_rows(file, self.header, self._skip)
-        if format_ == "parquet":
+            return without_margins(excel_rows(file, self.header, self._skip), self._pass_over)
+        if format_ == "parquet" or file.peek(4).startswith(b"PAR1\x15"):
             return parquet_rows(file)
         start = file.peek(1 << 16).decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
         if "\0" in start[:1000]:
             raise UnicodeError
         text = io.TextIOWrapper(file, self.encoding, newline="")
-        is_json = format_ in ("json", *JSON_LINES) or (
+        is_json = format_ in ("json", "geojson", *JSON_LINES) or (
             format_ not in (*DELIMITED, "lines") and re.match(r"\[?\s*\{", start)
         )
         if is_json:
             is_by_line = not start.startswith("[") and (format_ in JSON_LINES or WHOLE_OBJECT_LINE.match(start))
-            is_by_line = is_by_line and not re.match(r"\{\s*[\r\n]", start)
-            return json_lines(text) if is_by_line or not start else json_documents(text, start.startswith("["))
+            is_by_line = is_by_line and not re.match(r"\{\s*[\r\n]", start) and not is_wrapped(start)
+            return json_lines(text) if is_by_line or not start else json_documents(text, start, self.header.wanted)
         if format_ == "lines" or (format_ not in DELIMITED and self.config.kind in corpora.KINDS):
             return corpora.rows(self.config, format_, text)
-        return delimited_rows(text, self.header, self._skip)
+        return without_margins(delimited_rows(text, self.header, self._skip), self._pass_over)
 
     def _is_label_and_text(self, cells: Sequence[Any]) -> bool:
         labels = map(loosely, self.config.input.labels or ())

@@ -13,6 +13,7 @@ import msgspec
 from bayestream import limits
 from bayestream.config.names import text_of
 from bayestream.errors import BayestreamError, RecordError, describe
+from bayestream.files.portals import is_wrapped, wrapped_rows
 from bayestream.formats.json.lenient import decode_object
 
 # A row, or the text of one that is not a JSON object.
@@ -27,6 +28,10 @@ QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 def loosely(name: Any) -> str:
     """A column's name, less what people change without meaning to."""
     return re.sub(r"[\s_\ufeff-]+", "", str(name)).casefold()
+
+
+class NoHeaderError(BayestreamError):
+    """No row of a file names any of the columns."""
 
 
 class Header:
@@ -55,7 +60,7 @@ class Header:
         elif self.score(top[first])[0]:
             names, first = [str(cell).strip() for cell in top[first]], first + 1
         else:
-            raise BayestreamError(
+            raise NoHeaderError(
                 f"no row names any of the columns {', '.join(self.wanted[:12])}. The file starts with "
                 f"{', '.join(map(describe, top[first][:12]))}. If there is no header, give --columns."
             )
@@ -73,7 +78,7 @@ class Header:
                 yield dict(zip(names[:width], cells, strict=False))
 
 
-def delimited_rows(text: IO[str], header: Header, skip: Skip) -> Iterator[Row]:
+def delimited_rows(text: IO[str], header: Header, skip: Skip) -> Iterator[dict[str, Any]]:
     top = list(islice(lines := _bounded_lines(text), LINES_BEFORE_HEADER))
     csv.field_size_limit(limits.RECORD_BYTES)
 
@@ -114,7 +119,7 @@ def _bounded_lines(text: IO[str]) -> Iterator[str]:
         yield line
 
 
-def excel_rows(file: IO[bytes], header: Header, skip: Skip) -> Iterator[Row]:
+def excel_rows(file: IO[bytes], header: Header, skip: Skip) -> Iterator[dict[str, Any]]:
     """Of the first sheet that has the columns."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -133,18 +138,7 @@ def excel_rows(file: IO[bytes], header: Header, skip: Skip) -> Iterator[Row]:
 def _excel_cell(cell: Any) -> str:
     if type(cell) is date:
         cell = datetime(cell.year, cell.month, cell.day)
-    return str(cell) if isinstance(cell, datetime) or not isinstance(cell, float) else text_of(cell)
-
-
-def parquet_rows(file: IO[bytes]) -> Iterator[Row]:
-    from pyarrow import ArrowException
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        for batch in ParquetFile(file if file.seekable() else io.BytesIO(file.read())).iter_batches(5000):
-            yield from batch.to_pylist()
-    except ArrowException as error:
-        raise BayestreamError(f"not a readable Parquet file: {error}") from None
+    return str(cell) if isinstance(cell, datetime) or not isinstance(cell, float | bool) else text_of(cell)
 
 
 def json_lines(text: IO[str]) -> Iterator[Row]:
@@ -165,15 +159,20 @@ def _leniently(line: bytes) -> Row:
         return line
 
 
-def json_documents(text: IO[str], is_array: bool) -> Iterator[Row]:
-    """One array of records, or objects one after another, however they are laid out."""
+def json_documents(text: IO[str], start: str, wanted: Sequence[str]) -> Iterator[Row]:
+    """One array of records, objects one after another, or one object that wraps them, however they are laid out."""
     import ijson
 
     try:
-        for item in ijson.items(_Utf8(text), "item" if is_array else "", multiple_values=True):
+        if is_wrapped(start):
+            yield from wrapped_rows(ijson.parse(_Utf8(text)), start, wanted)
+            return
+        for item in ijson.items(_Utf8(text), "item" if start.startswith("[") else "", multiple_values=True):
             yield item if isinstance(item, dict) else msgspec.json.encode(item)
     except ijson.JSONError as error:
         raise BayestreamError(f"not valid JSON: {str(error).splitlines()[0]}") from None
+    except (AttributeError, LookupError, TypeError):
+        raise BayestreamError("it starts like GeoJSON, ArcGIS or Socrata JSON, but its rows are not theirs") from None
 
 
 class _Utf8:

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, NamedTuple
+from urllib.parse import unquote
 
 from xopen import xopen
 
@@ -71,6 +72,12 @@ class InputFile(NamedTuple):
     def folder(self) -> str:
         folder = self.path.absolute().parent
         return (folder.parent.name.lstrip(".") if _is_maildir_box(folder) else folder.name).strip()
+
+    @property
+    def partition(self) -> dict[str, str | None]:
+        """The columns that Hive keeps in the names of folders, as in year=2024."""
+        pairs = (map(unquote, part.split("=")) for part in Path(self.name).parent.parts if part.count("=") == 1)
+        return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
 
     @property
     def is_in_maildir(self) -> bool:

@@ -1,6 +1,7 @@
 """A batch of records, held as columns."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 from zoneinfo import ZoneInfo
@@ -13,14 +14,16 @@ from bayestream.errors import RecordError, describe
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import Tokens, whole_values
 from bayestream.records import quick
+from bayestream.records.blanks import blank_labels, is_blank, respellings
 from bayestream.records.columns import Absent, join_ids, pick
-from bayestream.records.moments import moment_of
+from bayestream.records.moments import NO_DAY, dated, moment_of
 from bayestream.records.numbers import number_of
+from bayestream.records.points import point_or_number
 
 Value = TypeVar("Value")
 # The low bits of a mail's identity, in which its copies differ.
 COPY_BITS = 16
-SECOND, EPOCH = timedelta(seconds=1), datetime(1970, 1, 1)
+SECOND, DAY, EPOCH = timedelta(seconds=1), timedelta(days=1), datetime(1970, 1, 1)
 
 
 class Records:
@@ -65,6 +68,17 @@ class Records:
                 records.reject(index, f"none of the configured columns is present: {', '.join(wanted[:20])}")
         return records
 
+    def respell(self) -> None:
+        """Takes the words for "no value" out of the features, and spells true and false one way."""
+        settings = self.config.input
+        table = respellings(settings)
+        for column in {*self.config.feature_columns} - {settings.tenant, settings.sequence, *column_names(settings.id)}:
+            values = self.columns[column]
+            with suppress(TypeError):
+                if table.keys().isdisjoint(values):
+                    continue
+            self.columns[column] = [table.get(value, value) if type(value) is str else value for value in values]
+
     def reject(self, index: int, reason: str) -> None:
         self.problems.setdefault(index, reason)
 
@@ -93,9 +107,17 @@ class Records:
     def numbers(self, column: str) -> Array:
         return self.once(("numbers", column), lambda: self._read_numbers(column))
 
-    def moments(self, column: str) -> Array:
-        """As the clock on the wall reads, to the second."""
-        return self.once(("moments", column), lambda: self._read_moments(column))
+    def points(self, column: str) -> Array:
+        """[record, x or y]. A plain number has an infinite y."""
+        return self.once(("points", column), lambda: self._read_points(column))
+
+    def moments(self, columns: Sequence[str], date_format: str | None, needs_date: bool) -> Array:
+        """As the clock on the wall reads, to the second. Several columns are read with spaces between."""
+        moments = self.once(("moments", *columns, date_format), lambda: self._read_moments(columns, date_format))
+        for index in np.flatnonzero(moments < np.datetime64(NO_DAY + DAY)).tolist() if needs_date else ():
+            if moments[index] >= np.datetime64(NO_DAY):
+                self.reject(index, f"column {columns[0]}: it is a time of day with no date")
+        return moments
 
     def instants(self, column: str) -> Array:
         """In seconds since the epoch, or NaN. A time with no offset is in `time_zone`, or else in UTC."""
@@ -107,7 +129,7 @@ class Records:
             return found.astype(float)
         zone, moments = (
             ZoneInfo(settings.time_zone or "UTC"),
-            self.each(column, lambda value: moment_of(value, settings)),
+            self.each(column, lambda value: dated(moment_of(value, settings))),
         )
         return np.array(
             [(at if at.tzinfo else at.replace(tzinfo=zone)).timestamp() if at else np.nan for at in moments]
@@ -129,6 +151,8 @@ class Records:
         labels = self._read_names(column)
         if classes.issuperset(labels) or not self.folds_labels:
             return labels
+        blanks = blank_labels(self.config.input) - classes if self.config.kind == "classifier" else frozenset()
+        labels = ["" if label in blanks else label for label in labels]
         by_folded = {folded(name): name for name in sorted(classes)}
         for index, label in enumerate(labels):
             if label in classes or index in self.problems:
@@ -152,9 +176,19 @@ class Records:
         numbers = quick.numbers(self.columns[column])
         return np.array(self.each(column, number_of), float) if numbers is None else numbers
 
-    def _read_moments(self, column: str) -> Array:
-        settings = self.config.input
-        if not settings.date_format and (found := quick.moments(self.columns[column])) is not None:
+    def _read_points(self, column: str) -> Array:
+        if (numbers := quick.numbers(self.columns[column])) is not None:
+            return np.column_stack([numbers, np.full(self.size, np.inf)])
+        return np.array(self.each(column, point_or_number), float).reshape(self.size, 2)
+
+    def _read_moments(self, columns: Sequence[str], date_format: str | None) -> Array:
+        settings, column = self.config.input, " + ".join(columns)
+        if len(columns) > 1:
+            rows = zip(*map(self.names, columns), strict=True)
+            self.columns[column] = [
+                None if any(map(is_blank, row)) else " ".join(own.removesuffix(".0") for own in row) for row in rows
+            ]
+        if not (date_format or settings.date_format) and (found := quick.moments(self.columns[column])) is not None:
             return found
-        moments = self.each(column, lambda value: moment_of(value, settings))
+        moments = self.each(column, lambda value: moment_of(value, settings, date_format))
         return np.array([(at.replace(tzinfo=None) - EPOCH) // SECOND if at else None for at in moments], quick.MOMENT)

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
@@ -10,28 +11,55 @@ from zoneinfo import ZoneInfo
 from bayestream.config import Input
 from bayestream.config.names import name_of
 from bayestream.errors import RecordError, describe
+from bayestream.records.blanks import is_blank
 
 NUMERIC_DATE = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)\b")
 CLOCK = re.compile(r",? +(\d\d?):(\d\d)(?::(\d\d))? ?([AP]M)?", re.IGNORECASE)
-# In seconds this is the year 5138, so a larger number must be milliseconds.
-EPOCH_SECONDS = 1e11
+CLOCK_ALONE = re.compile(r"(\d\d?)[:h](\d\d)(?::(\d\d)(?:\.\d+)?)? ?([AP]M)?", re.IGNORECASE)
+# The day of a value that has only a time of day.
+NO_DAY = datetime(1, 1, 2)
+# In seconds this is the year 5138, so a larger number is in a finer unit. Fourteen digits are a date and a time.
+EPOCH_SECONDS, EPOCH_NUMBER = 1e11, re.compile(r"(?:\d{9,13}|\d{15,19})(\.\d+)?")
+# Spreadsheets count days, and these are from 1927 to 2091.
+SERIAL_START, SERIAL_NUMBER = datetime(1899, 12, 30), re.compile(r"[1-6]\d{4}(\.\d+)?")
+DIGITS = {"Y": 4, **dict.fromkeys("ymdHMS", 2)}
+# dateutil takes GMT+3 to be three hours behind, as POSIX does. JavaScript adds the zone's name.
+OFFSET_FROM_GMT = re.compile(r"(?:GMT|UTC) ?([+-][\d:]+)(?: \(.*\))?")
+ZONE_NAME = re.compile(r"(\d:\d\d(?: ?[AP]M)? )(?![AP]M\b)[A-Z]{2,5}\b")
 
 
-def moment_of(value: Any, settings: Input) -> datetime | None:
+def moment_of(value: Any, settings: Input, date_format: str | None = None) -> datetime | None:
     """The moment on the clock of `time_zone`. Without that setting, or without an offset, as written."""
     text = unicodedata.normalize("NFKC", name_of(value))
-    return _read_moment(text, settings.date_format, settings.date_order, settings.time_zone) if text else None
+    if is_blank(text):
+        return None
+    return _read_moment(text, date_format or settings.date_format, settings.date_order, settings.time_zone)
+
+
+def dated(moment: datetime | None) -> datetime | None:
+    if moment and moment.date() == NO_DAY.date():
+        raise RecordError(f"{moment:%H:%M} is a time of day with no date")
+    return moment
 
 
 @lru_cache(maxsize=4096)
 def _read_moment(text: str, date_format: str | None, order: str | None, zone: str | None) -> datetime:
     try:
-        moment = datetime.strptime(text, date_format) if date_format else _parse_moment(text, order)
+        moment = _formatted_moment(text, date_format) if date_format else _parse_moment(text, order)
         return moment.astimezone(ZoneInfo(zone)) if zone and moment.tzinfo else moment
     except RecordError:
         raise
     except (ValueError, OverflowError, OSError):
-        raise RecordError(f"cannot read {describe(text)} as a date. See input.date_format.") from None
+        raise RecordError(f"cannot read {describe(text)} as a date. See date_format.") from None
+
+
+def _formatted_moment(text: str, date_format: str) -> datetime:
+    if re.fullmatch("(%[YymdHMS])+", date_format):
+        # As a number it has lost its leading zeros, so 130 is 01:30. Some write midnight as 2400.
+        text = text.removesuffix(".0").zfill(sum(map(DIGITS.__getitem__, date_format[1::2])))
+        text = text.replace("24", "00", 1) if date_format.startswith("%H") and re.fullmatch("240+", text) else text
+    # strptime knows only the names of the host's own zone.
+    return datetime.strptime(ZONE_NAME.sub(r"\1UTC", text) if "%Z" in date_format else text, date_format)
 
 
 def date_order_of(text: str) -> Literal["day-first", "month-first"] | None:
@@ -47,18 +75,29 @@ def _numeric_moment(text: str, numeric: re.Match[str], month: int, day: int) -> 
     clock = CLOCK.fullmatch(text, numeric.end())
     if not clock or len(numeric[3]) != 4:
         return None
+    return _at_clock(datetime(int(numeric[3]), month, day), clock)
+
+
+def _at_clock(day: datetime, clock: re.Match[str]) -> datetime:
     hour, half = int(clock[1]), (clock[4] or "").upper()
     if half and hour <= 12:
         hour = hour % 12 + 12 * (half == "PM")
     elif half == "AM":
         raise ValueError("not in the morning")
-    return datetime(int(numeric[3]), month, day, hour, int(clock[2]), int(clock[3] or 0))
+    return day.replace(hour=hour, minute=int(clock[2]), second=int(clock[3] or 0))
 
 
 def _parse_moment(text: str, order: str | None) -> datetime:
-    if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
-        since_epoch = float(text)
-        return datetime.fromtimestamp(since_epoch / (1000 if since_epoch > EPOCH_SECONDS else 1), UTC)
+    if EPOCH_NUMBER.fullmatch(text):
+        since_epoch = Decimal(text)
+        while since_epoch > EPOCH_SECONDS:
+            since_epoch /= 1000
+        return datetime.fromtimestamp(float(since_epoch), UTC)
+    if SERIAL_NUMBER.fullmatch(text):
+        return SERIAL_START + timedelta(seconds=round(float(text) * 86_400))
+    if clock := CLOCK_ALONE.fullmatch(re.sub("^24(?=:00)", "00", text)):
+        return _at_clock(NO_DAY, clock)
+    text = OFFSET_FROM_GMT.sub(r"\1", text)
     if re.match(r"\d{4}-\d\d-\d\d(?!.*[A-Y]M)", text, re.IGNORECASE):
         try:
             return datetime.fromisoformat(text)

@@ -1,16 +1,15 @@
-"""What one value of a record means as a number. null, NaN and "" are all missing."""
+"""What one value of a record means as a number. null, NaN and the words for "no value" are all missing."""
 
 import math
 from typing import Any
 
 from bayestream import limits
 from bayestream.errors import RecordError, describe
-
-MISSING_NUMBERS = {"", "na", "n/a", "null", "none"}
+from bayestream.records.blanks import is_blank
 
 
 def number_of(value: Any) -> float:
-    if value is None or (isinstance(value, str) and value.strip().lower() in MISSING_NUMBERS):
+    if value is None or (isinstance(value, str) and is_blank(value)):
         return math.nan
     try:
         number = float(value)

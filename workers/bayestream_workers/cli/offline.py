@@ -40,7 +40,11 @@ def init(
         from bayestream.offline.drafting import draft_config
 
         reading = Options(format=format_, encoding=encoding, decimal=decimal, columns=split_columns(columns))
-        emit(draft_config(sample, label, name, reading, Skips()).rstrip())
+        with progress("Trying fields") as advance:
+            draft = draft_config(sample, label, name, reading, Skips(), advance)
+        emit(draft.text)
+        for remark in draft.remarks:
+            say(remark)
     elif name is not None:
         emit(shipped_config(name).rstrip())
     else:

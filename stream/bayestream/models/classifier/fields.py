@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from bayestream.config import Config, Field
 from bayestream.features.names import joined
+from bayestream.formats import format_of
 from bayestream.kernels.jit import Array
 from bayestream.kernels.tokens import Tokens, add_fingerprints, no_values
 from bayestream.models.bounds import run_end
@@ -39,7 +40,7 @@ class Scored(NamedTuple):
 class Fields:
     def __init__(self, config: Config, labels: Labels) -> None:
         self.labels = labels
-        self.tenant = config.input.tenant
+        self.tenant, self._is_structured = config.input.tenant, format_of(config).is_structured
         if self.tenant:
             prior = Field(likelihood="categorical", column=self.tenant, shrink=TENANT_PRIOR_SHRINK)
             config = replace(config, fields={**config.fields, "tenant": prior})
@@ -54,8 +55,13 @@ class Fields:
         ]
 
     def read(self, records: Records) -> BatchFeatures:
+        self.prepare(records)
         tenants = self.tenants(records)
         return BatchFeatures([likelihood.read(records) for likelihood in self.likelihoods], tenants)
+
+    def prepare(self, records: Records) -> None:
+        if self._is_structured:
+            records.respell()
 
     def tenants(self, records: Records) -> Tokens:
         return joined(records.tokens(self.tenant)) if self.tenant else NO_TENANTS

@@ -19,6 +19,7 @@ from bayestream.models.classifier.likelihoods.base import Features, Likelihood, 
 from bayestream.models.ledger.snapshots import NOTHING_RECALLED
 from bayestream.models.posteriors import Ranking
 from bayestream.records.batch import Records
+from bayestream.records.blanks import respellings
 from bayestream.records.columns import Absent, pick
 from bayestream.tables.counts import CountTable
 from bayestream.tables.moments import Moments
@@ -57,7 +58,7 @@ class OneByOne:
         self.kind, self.as_batch = kind, as_batch
         self.width = width = len(kind.labels)
         likelihoods, settings = kind.fields.likelihoods, kind.config.input
-        self._named = frozenset(kind.config.columns)
+        self._named, self._respelled = frozenset(kind.config.columns), respellings(settings)
         self._label, amount = np.full(1, -1), np.ones(1)
         evidence, self._counted = np.zeros((len(likelihoods), 1, width)), np.zeros((len(likelihoods), 1), np.uint8)
         self._held: list[HeldField] = []
@@ -98,13 +99,15 @@ class OneByOne:
             for field in self._held:
                 value = pick(record, field.column, self._named)
                 has_column = has_column or value is not Absent
+                if type(value) is str and value in self._respelled:
+                    return False
                 if not field.likelihood.hold(None if value is Absent else value, field.holder):
                     return False
         except RecordError:
             return False
         if not self._others:
             return has_column
-        records = self.as_batch(record)
+        self.kind.fields.prepare(records := self.as_batch(record))
         self._features = [likelihood.read(records) for likelihood, _ in self._others]
         self._tenants = self.kind.fields.tenants(records)
         return not records.problems

@@ -222,8 +222,27 @@ def test_a_european_export_with_text_and_awkward_names(tmp_path):
     def make(chance, number):
         notes = " ".join(f"w{chance.randrange(99) + 40 * (number % 2)}" for _ in range(12))
         loss = f"{chance.uniform(0, 9000):,.2f}".translate(str.maketrans(",.", ".,"))
-        return {"Loss: $": loss, "Notes\n[x]": notes, "City": "same", "prior": chance.choice("xy")}, number % 2
+        day = f"{chance.randint(1, 28):02}.03.2020"
+        return {
+            "Loss: $": f"{loss} €",
+            "Tag": day,
+            "Notes\n[x]": notes,
+            "City": "same",
+            "prior": chance.choice("xy"),
+        }, number % 2
 
     draft = Drafted(tmp_path, table(make), "spam.csv", sep=";")
     assert (draft.config.name, draft.of("Loss: $")[0].likelihood, draft.of("City")) == ("my-spam", "gaussian", [])
     assert draft.report["accuracy"] > 0.85
+
+
+def test_a_column_that_would_reject_records_is_left_out(tmp_path):
+    draft = Drafted(tmp_path, table(lambda _, number: ({"items": [{"sku": number % 9}]}, number % 2)), "t.jsonl")
+    assert (draft.of("items"), draft.remarks[0][:25]) == ([], "items: It rejects 400 of ")
+
+
+def test_a_wide_table_gets_a_short_draft_that_names_every_column(tmp_path):
+    rows = table(lambda c, at: ({f"c{own}": c.gauss(at % 2 * (own > 76), 0.5) for own in range(80)}, at % 2))
+    draft = Drafted(tmp_path, rows)
+    assert {"c77", "c78", "c79"} <= {*draft.config.feature_columns} and len(draft.fields) < 25
+    assert all(f"c{own}" in draft.text for own in range(80))

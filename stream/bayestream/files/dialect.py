@@ -14,6 +14,7 @@ from bayestream.files.rows import loosely
 from bayestream.records.blanks import is_blank
 from bayestream.records.columns import WHOLE_RECORD
 from bayestream.records.moments import NUMERIC_DATE, date_order_of, dated, moment_of
+from bayestream.records.numbers import SIGNS
 from bayestream.records.points import point_in
 
 SPACING = re.compile(r"[\s'’]")
@@ -112,6 +113,7 @@ def _is_plain_number(text: str) -> bool:
 
 
 def _unspaced(text: str) -> str:
+    text = text.strip(SIGNS) or text
     return (SPACING.sub("", text) if SPACED.fullmatch(text) else text).replace("−", "-")
 
 

@@ -7,12 +7,15 @@ from bayestream import limits
 from bayestream.errors import RecordError, describe
 from bayestream.records.blanks import is_blank
 
+# As in "$12.50" and "7 %".
+SIGNS = "$€£¥% \xa0"
+
 
 def number_of(value: Any) -> float:
     if value is None or (isinstance(value, str) and is_blank(value)):
         return math.nan
     try:
-        number = float(value)
+        number = float(value.strip(SIGNS) if isinstance(value, str) else value)
     except OverflowError:
         number = math.inf
     except (TypeError, ValueError):

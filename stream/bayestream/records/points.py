@@ -29,7 +29,8 @@ def point_in(text: str) -> Point | None:
         if found := pattern.match(text):
             x, y = [float(own) for own in found.groups() if own][::order]
             return x, y
-    return NOWHERE if text.upper() == "POINT EMPTY" else None
+    # An address that could not be placed has its lines, and no point after them.
+    return NOWHERE if text.upper() == "POINT EMPTY" or "\n" in text else None
 
 
 def point_of(value: Any) -> Point | None:
@@ -41,6 +42,8 @@ def point_of(value: Any) -> Point | None:
         if "coordinates" in keys:
             return point_of(keys["coordinates"] or [None, None])
         x, y = ([keys[key] for key in names if key in keys] for names in (X_KEYS, Y_KEYS))
+        if keys.keys() <= {"human_address", "needs_recoding"}:
+            return NOWHERE
         if not (x and y):
             raise RecordError(f"wrong type: expected a point, got {describe(value)}")
         value = x[0], y[0]

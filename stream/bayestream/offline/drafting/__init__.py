@@ -34,10 +34,11 @@ def draft_config(
         raise ConfigError("--from needs --label, the column to predict.")
     sample = read_sample(path, label, options, on_skip)
     survey = Survey(sample)
-    if not survey.slots:
-        reasons = " ".join(f"{own.name}: {own.comment}" for own in survey.left_out[:5])
-        raise ConfigError(f"no column of {path} can serve to predict {label}. {reasons}".strip())
     result = Search(survey, on_progress).run()
-    alarming = [own for own in (*survey.left_out, *result.kept) if own.is_alarming]
+    left_out = [*result.dropped, *survey.left_out]
+    if not result.kept:
+        reasons = " ".join(f"{own.columns[0]}: {own.comment}" for own in left_out[:5])
+        raise ConfigError(f"no column of {path} can serve to predict {label}. {reasons}".strip())
+    alarming = [own for own in (*left_out, *result.kept) if own.is_alarming]
     remarks = [*dict.fromkeys(f"{own.columns[0]}: {own.comment}" for own in alarming), result.summary]
     return Draft(written(model_name(name, path), survey, result), remarks)

@@ -16,7 +16,7 @@ import numpy as np
 
 from bayestream.config import Config, Field, Input
 from bayestream.config.names import folded, text_of
-from bayestream.errors import ConfigError, RecordError
+from bayestream.errors import BayestreamError, ConfigError, RecordError
 from bayestream.files.dialect import Dialect, decimal_mark
 from bayestream.files.reader import FileReader
 from bayestream.files.rows import Row, loosely
@@ -24,13 +24,14 @@ from bayestream.files.sources import Options
 from bayestream.formats.json import encode_object
 from bayestream.kernels.jit import Array
 from bayestream.records.blanks import BLANKS, TRUTHS, blank_labels, is_blank
+from bayestream.records.columns import WHOLE_RECORD
 from bayestream.records.numbers import number_of
 from bayestream.records.points import point_of
 
 log = logging.getLogger(__name__)
 
 SAMPLE_ROWS, SAMPLE_CELLS = 30_000, 1_000_000
-NUMERAL = re.compile(r"[\d\s.,'’eE+−-]*\d[\d\s.,'’eE+−-]*")
+NUMERAL = re.compile(r"[$€£¥\s+−.,-]*\d[\d\s.,'’eE+−-]*[$€£¥%]?")
 # So many different words among numbers are taken to mean "no value".
 ODD_WORDS = 2
 
@@ -66,6 +67,12 @@ class Column:
     def odd_words(self) -> list[str]:
         return [text for text in self.counts if not NUMERAL.fullmatch(text) and not is_blank(text)]
 
+    @property
+    def own_blanks(self) -> list[str]:
+        """If it holds numbers, times or places, the table's own words for "no value"."""
+        words = [text for text in self.odd_words if not re.search(r"\d", text) and text[0] not in "{["]
+        return words if len(words) <= ODD_WORDS else []
+
     @cached_property
     def numbers(self) -> Array | None:
         """With NaN for what is missing, if numbers are what it holds."""
@@ -74,12 +81,15 @@ class Column:
             return None
         rows = [{self.name: text} for text in self.counts if text not in odd]
         as_number = Config(name="draft", fields={"it": Field(likelihood="gaussian", column=self.name)})
-        Dialect(as_number, self.decimal, {}).even_out(rows)
         try:
+            Dialect(as_number, self.decimal, {}).even_out(rows)
             texts = (text for text in self.counts if text not in odd)
             by_text = {text: number_of(row[self.name]) for text, row in zip(texts, rows, strict=True)}
-        except RecordError:
-            return None
+        except BayestreamError as error:
+            # With no decimal mark settled, only the user can say what a comma means.
+            if isinstance(error, RecordError) or self.decimal:
+                return None
+            raise
         numbers = np.array([by_text.get(text, np.nan) for text in self.texts])
         return numbers if np.count_nonzero(~np.isnan(numbers)) > 1 else None
 
@@ -171,7 +181,8 @@ def _is_point(value: dict[str, Any]) -> bool:
 
 
 def _as_columns(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(key for row in rows for key in row if key)}
+    names = dict.fromkeys(key for row in rows for key in row if key not in ("", WHOLE_RECORD))
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def _text(value: Any) -> str:

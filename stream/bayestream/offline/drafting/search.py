@@ -14,7 +14,8 @@ from bayestream.offline.drafting.survey import Survey
 from bayestream.offline.drafting.trial import Trial
 
 # So that a draft stays short enough to read.
-MOST_ADDED = 12
+MOST_ADDED, MANY_COLUMNS = 12, 40
+MOST_REJECTED = 0.02
 # A field earns its place by this share of the log loss, and by so many standard errors.
 LEAST_GAIN, SIGMAS = 0.002, 1.5
 # With fewer rows than the first nothing is added. With fewer than the second, what seems to harm or drift is luck.
@@ -53,7 +54,10 @@ class Search:
     def run(self) -> Result:
         for forms in self.survey.slots:
             self._keep_best_form(forms)
+        if not self.kept:
+            return Result([], self.dropped, self.learning, "")
         self._losses = self._try(len(self.kept))
+        self._keep_the_strongest()
         self._choose_learning()
         self._drop_harmful()
         if self.trial.size >= SOME_ROWS:
@@ -75,6 +79,11 @@ class Search:
         if best is not forms[-1]:
             self.trial.place(row, best)
         self.on_progress(self.trial.size)
+        if problems := self.trial.problems[best.columns[0]]:
+            best = best.because(f"It rejects {len(problems):,} of the rows, as in: {problems[0]}", True)
+        if len(problems) > MOST_REJECTED * self.trial.size:
+            self.dropped.append(best)
+            return
         self.kept.append(best)
         self._alone[best.name] = float(least.mean())
 
@@ -83,6 +92,22 @@ class Search:
             losses = self.trial.losses(slice(len(self.kept)), learning)
             if _is_gain(self._losses, losses):
                 self.learning, self._losses = learning, losses
+
+    def _keep_the_strongest(self) -> None:
+        """Of a wide table, as few columns as do as well as all."""
+        order, size = [*self.kept], MANY_COLUMNS // 4
+        if len(order) <= MANY_COLUMNS:
+            return
+        self._arrange(sorted(order, key=lambda own: self._alone[own.name]))
+        while size < len(order) and _is_gain(self._try(size), self._losses):
+            size *= 2
+        self.dropped += [own.because("The stronger columns do as well without it.") for own in self.kept[size:]]
+        self._arrange([own for own in order if own in self.kept[:size]])
+        self._losses = self._try(len(self.kept))
+
+    def _arrange(self, fields: list[Proposal]) -> None:
+        rows = list(map(self.kept.index, fields))
+        self.trial.evidence[: len(rows)], self.kept = self.trial.evidence[rows], fields
 
     def _drop_harmful(self) -> None:
         """The weakest are tried first, each by changing places with the last."""
@@ -97,8 +122,7 @@ class Search:
                 harm = self._losses.mean() - losses.mean()
                 self.dropped.append(self.kept.pop().because(f"The log loss was {harm:.3f} lower without it."))
                 self._losses = losses
-        rows = [self.kept.index(field) for field in order if field in self.kept]
-        evidence[: len(rows)], self.kept = evidence[rows], [self.kept[row] for row in rows]
+        self._arrange([field for field in order if field in self.kept])
 
     def _add_what_helps(self) -> None:
         """Each candidate is tried once. Then the most promising is tried again and added, for as long as one helps."""
@@ -117,7 +141,7 @@ class Search:
 
     def _candidates(self) -> Iterator[Proposal]:
         """The likeliest to help come first, since there may not be time for all."""
-        yield from self.survey.further
+        yield from (own for own in self.survey.further if not self.trial.problems.get(own.columns[0]))
         fields = (own for own in self.kept if own.settings["likelihood"] == "categorical")
         strongest = sorted(fields, key=lambda own: self._alone[own.name])
         drifting = [_recent(own, memory) for own in strongest[:6] for memory in MEMORIES]
@@ -139,8 +163,7 @@ class Search:
 
     def _gain_of(self, field: Proposal) -> float:
         """Zero unless it earns its place."""
-        if self.trial.place(len(self.kept), field):
-            return 0.0
+        self.trial.place(len(self.kept), field)
         self._last_losses = losses = self._try(len(self.kept) + 1)
         return float((self._losses - losses).mean()) if _is_gain(self._losses, losses) else 0.0
 
@@ -162,7 +185,8 @@ class Search:
     def _summary(self) -> str:
         trial = self.trial
         chances, shares = trial.chances(slice(len(self.kept)), self.learning), np.bincount(trial.truths) / trial.size
-        right = np.mean((chances.argmax(axis=1) == trial.truths)[chances.max(axis=1) >= 0])
+        is_answered = chances.max(axis=1) >= 0
+        right = (is_answered & (chances.argmax(axis=1) == trial.truths)).sum() / max(is_answered.sum(), 1)
         is_known = chances[np.arange(trial.size), trial.truths] >= 0
         ours = self._losses[is_known].sum() / max(is_known.sum(), 1)
         theirs = -np.log(shares[trial.truths[is_known]]).sum() / max(is_known.sum(), 1)

@@ -79,6 +79,7 @@ class Survey:
     def _add_place(self, column: Column, place: Place) -> None:
         if len(place.columns) > 1:
             self._use_numbers(column)
+        self._note_words(column)
         if column.name != place.columns[0]:
             return
         fields = place.fields()
@@ -145,7 +146,10 @@ class Survey:
         self._note_words(column)
 
     def _note_words(self, column: Column) -> None:
-        self._blanks += [own for own in column.odd_words if len(column.known) and own not in self._blanks]
+        words = column.own_blanks
+        self._blanks += [own for own in words if own not in self._blanks]
+        if words and self.values[column.name] is column.values:
+            self.values[column.name] = [None if own in words else own for own in column.values]
 
     def _is_list(self, column: Column) -> bool:
         return any(isinstance(value, list) for value in column.values)

@@ -101,9 +101,11 @@ def _formats_of_number(column: Column) -> Iterator[str | None]:
         if is_named or (has_clock and (np.abs((known * 86_400 + 0.5) % 1 - 0.5) < 0.05).mean() > MOSTLY):
             yield None
     for top, date_format in ((2400, "%H%M"), (240_000, "%H%M%S")):
-        if _lies_in(column, 0, top) and high >= top / 2 and (known % 100 < 60).mean() > 0.99:
-            # Round amounts also end in less than 60.
-            yield from [date_format] * bool(is_named or (len({*(known % 100).tolist()}) > 20 and high > 0.8 * top))
+        # Round amounts and short runs of codes also end in less than 60.
+        is_spread = len({*(known % 100).tolist()}) > 20 and high - low > 0.7 * top
+        is_possible = _lies_in(column, 0, top) and high >= top / 2 and (known % 100 < 60).mean() > 0.99
+        if is_possible and (is_named or is_spread):
+            yield date_format
 
 
 def _moments(texts: list[str], settings: Input, date_format: str | None) -> list[datetime]:

@@ -24,6 +24,8 @@ from bayestream.tables.labels import Labels
 
 # Of [field, row, class] evidence.
 MOST_CELLS = 40_000_000
+# Of any one column.
+MOST_CHARACTERS = 5_000_000
 LEAST_CHANCE = 1e-15
 ANY_FIELD = {"it": {"likelihood": "gaussian", "column": "(any)"}}
 
@@ -35,25 +37,29 @@ class Trial:
         truths = np.array([self.labels.column(survey.sample.labels[row]) for row in rows])
         self.was_sorted = is_sorted(truths)
         order = np.random.default_rng(0).permutation(len(rows)) if self.was_sorted else np.arange(len(rows))
-        order = order[: MOST_CELLS // (most_fields * len(self.labels))]
+        characters = max(sum(map(len, own.present)) for own in survey.sample.columns) // len(survey.sample.labels) + 1
+        order = order[: min(MOST_CELLS // (most_fields * len(self.labels)), MOST_CHARACTERS // characters + 2)]
         self.truths, self.size = truths[order], len(order)
         chosen = np.array(rows)[order].tolist()
         columns = {name: [values[row] for row in chosen] for name, values in survey.values.items()}
         config = self._config(ANY_FIELD, {})
         self.records = Records(config, self.size, columns)
+        # By column, why each record that it would reject is rejected.
+        self.problems: dict[str, list[str]] = {}
         self.evidence = np.empty((most_fields, self.size, len(self.labels)))
 
-    def place(self, row: int, field: Proposal) -> int:
-        """Puts the field's evidence in that row. Returns how many records it would reject."""
+    def place(self, row: int, field: Proposal) -> None:
+        """Puts the field's evidence in that row."""
         fields = {"it": field.settings}
         if field.parent:
             fields = {"it": field.settings | {"given": ["parent"]}, "parent": field.parent.settings}
         likelihood = build_likelihood("it", self._config(fields, {}), self.labels)
-        self.records.problems.clear()
         features, width = likelihood.read(self.records), len(self.labels)
         outputs = np.zeros(self.size, np.uint8), self.evidence[row], np.empty((0, width)), np.zeros(self.size, np.int64)
         likelihood.score_and_learn(*features, NO_TENANTS, Run(0, self.truths, np.ones(self.size), *outputs, True))
-        return len(self.records.problems)
+        # A column is read only once, so what is wrong with it shows only the first time.
+        self.problems.setdefault(field.columns[0], []).extend(self.records.problems.values())
+        self.records.problems.clear()
 
     def chances(self, rows: slice, learning: Mapping[str, Any]) -> Array:
         """[record, class], by the evidence in these rows."""

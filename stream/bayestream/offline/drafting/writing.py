@@ -3,13 +3,19 @@
 import json
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Mapping
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from bayestream.files.configs import shipped_configs
+from bayestream.offline.drafting.proposals import Proposal
 from bayestream.offline.drafting.search import Result
 from bayestream.offline.drafting.survey import Survey
+
+# More columns than this that are left out for one reason share a comment.
+LISTED = 10
 
 
 def model_name(name: str | None, path: Path) -> str:
@@ -22,20 +28,27 @@ def written(name: str, survey: Survey, result: Result) -> str:
     lines = _comment(f"{result.summary} Take out any column that is not known when a prediction is needed.")
     lines += [*_settings({"name": name, "kind": "classifier"}), "", *_comment(survey.id_comment)]
     lines += ["[input]", *_settings(survey.input), "", "[learning]", *_settings(result.learning)]
-    keys, taken, said = list[str](), {"prior", "tenant"}, set[str]()
-    for number, field in enumerate([*result.kept, *result.dropped, *survey.left_out]):
-        key = stem = re.sub(r"\W+", "_", field.name.lower()).strip("_") or "field"
-        while key in taken:
-            key = f"{stem}_{sum(own.startswith(stem) for own in taken) + 1}" if key == stem else f"{key}_"
-        keys.append(key)
-        taken.add(key)
+    reasons = Counter(own.comment for own in (*result.dropped, *survey.left_out))
+    left_out = [own for own in (*result.dropped, *survey.left_out) if reasons[own.comment] <= LISTED]
+    keys, said = _keys([*result.kept, *left_out]), set[str]()
+    for number, (key, field) in enumerate(zip(keys, [*result.kept, *left_out], strict=True)):
         given = {"given": [keys[result.kept.index(field.parent)]]} if field.parent else {}
         section = [f"[fields.{key if key.isascii() else _toml(key)}]", *_settings(field.settings | given)]
-        is_kept = number < len(result.kept)
-        lines += ["", *_comment("" if is_kept and field.comment in said else field.comment)]
-        lines += section if is_kept else [f"# {line}" for line in section]
+        lines += ["", *_comment("" if field.comment in said else field.comment)]
+        lines += section if number < len(result.kept) else [f"# {line}" for line in section]
         said |= {field.comment} if field.settings["likelihood"] == "recent" else set()
+    for reason in (own for own, times in reasons.items() if times > LISTED):
+        names = (own.columns[0] for own in (*result.dropped, *survey.left_out) if own.comment == reason)
+        lines += ["", *_comment(f"{reason} That holds for each of these columns: {', '.join(names)}")]
     return "\n".join(lines)
+
+
+def _keys(fields: list[Proposal]) -> list[str]:
+    keys = ["prior", "tenant"]
+    for field in fields:
+        stem = re.sub(r"\W+", "_", field.name.lower()).strip("_") or "field"
+        keys.append(next(key for key in chain([stem], (f"{stem}_{number}" for number in count(2))) if key not in keys))
+    return keys[2:]
 
 
 def _comment(text: str) -> list[str]:

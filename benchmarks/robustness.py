@@ -39,6 +39,7 @@ class Ours:
         self.model.learn_one(mail, label)
 
     def score(self, mail):
+        """In log odds, which tell apart probabilities that round to 1."""
         chances = self.model.predict_proba_one(mail)
         return np.log(chances["spam"] + 1e-300) - np.log(chances["ham"] + 1e-300) if len(chances) == 2 else 0.0
 

@@ -15,6 +15,7 @@ from vowpalwabbit import Workspace
 
 import data
 import peers
+import robustness
 from bayestream import Model
 from bayestream.files.configs import load_config, shipped_config
 from bayestream.formats.decoder import Decoder
@@ -28,20 +29,12 @@ def text_of(mail, column):
     return DECODE(Messages([mail], [None], [0])).columns[column][0]
 
 
-class Ours:
+class Ours(robustness.Ours):
     def __init__(self, columns):
         config = tomllib.loads(shipped_config("spam"))
         if "headers" not in columns:
             config["fields"] = {name: config["fields"][name] | {"column": "body"} for name in ("body", "opening")}
         self.model = Model(config)
-
-    def learn(self, mail, label):
-        self.model.learn_one(mail, label)
-
-    def score(self, mail):
-        """In log odds, which tell apart probabilities that round to 1."""
-        chances = self.model.predict_proba_one(mail)
-        return np.log(chances["spam"] + 1e-300) - np.log(chances["ham"] + 1e-300) if len(chances) == 2 else 0.0
 
 
 class VowpalWabbit:

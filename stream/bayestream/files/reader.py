@@ -22,6 +22,7 @@ from bayestream.files.dialect import Dialect
 from bayestream.files.documents import Documents
 from bayestream.files.labelling import PASS_OVER, Labeller, pairs_of
 from bayestream.files.margins import without_margins
+from bayestream.files.notes import PARQUET_START, is_no_table, lacks_the_columns
 from bayestream.files.parquet import parquet_rows
 from bayestream.files.portals import is_wrapped
 from bayestream.files.rows import (
@@ -37,14 +38,12 @@ from bayestream.files.rows import (
 )
 from bayestream.files.sources import STDIN, InputFile, Options, input_files, only_folder, require_paths
 from bayestream.formats.encoder import Encoder, ProducerRecord, id_of_document
-from bayestream.records.columns import WHOLE_RECORD
 
 log = logging.getLogger(__name__)
 
 DELIMITED, EXCEL, JSON_LINES = ("csv", "tsv", "tab"), ("xlsx", "xlsm", "xls", "ods"), ("jsonl", "ndjson")
 TABLES = (*DELIMITED, *EXCEL, *JSON_LINES, "json", "geojson", "parquet")
 FORMATS = (*TABLES, "eml", "mbox", "txt", "lines", "conllu")
-NOTES = ("pdf", "doc", "docx", "rtf", "odt", "md", "htm", "html", "xml", "png", "jpg", "shp", "shx", "dbf", "prj")
 NO_TABLE = "this file, which is no table of the model's columns"
 TEXT_COLUMNS = ("text", "body", "message", "mail", "email")
 # The first rows are read together, so that one of them can show what another's date or number means.
@@ -168,7 +167,8 @@ class FileReader:
     def _table(self, source: InputFile, file: io.BufferedReader) -> Iterator[Row]:
         """A file that lies beside the tables in a folder or an archive, such as their notes, has no rows."""
         may_be_notes = source.is_found and self.config.kind == "classifier" and not self.takes_documents
-        if may_be_notes and not self.options.format and self._is_no_table(source, file):
+        is_unknown = not self.options.format and source.extension not in TABLES
+        if may_be_notes and is_unknown and is_no_table(source.extension, file.peek(), self.encoding, self.header):
             # Spark leaves files such as _SUCCESS.
             if not source.path.name.startswith("_"):
                 self._pass_over(NO_TABLE)
@@ -182,28 +182,10 @@ class FileReader:
             if not may_be_notes:
                 raise
             top = [{}]
-        names = {loosely(name) for row in top if isinstance(row, dict) for name in row}
-        found = sum(bool({loosely(own), loosely(own.partition(".")[0])} & names) for own in self.header.wanted)
-        # A list of the columns and their meanings has one of them in any row.
-        if (
-            may_be_notes
-            and top
-            and found < 1 + (len(self.header.wanted) > 4)
-            and WHOLE_RECORD not in self.header.wanted
-        ):
+        if may_be_notes and top and lacks_the_columns(top, self.header.wanted):
             self._pass_over(NO_TABLE)
         else:
             yield from chain(top, rows)
-
-    def _is_no_table(self, source: InputFile, file: io.BufferedReader) -> bool:
-        if source.extension in TABLES:
-            return False
-        start = file.peek(1 << 16)
-        if source.extension in NOTES or not start or start.startswith(b"%PDF"):
-            return True
-        text = start.decode(self.encoding, "ignore").replace("\0", "")
-        cells = re.split(r"""[,;\t|\r\n"':]""", text)
-        return not self.options.columns and not start.startswith(b"PAR1") and not self.header.score(cells)[0]
 
     def _pass_over(self, what: str) -> None:
         log.warning("%s: passed over %s", self.source_name, what)
@@ -212,7 +194,7 @@ class FileReader:
         format_ = self.options.format or source.extension
         if format_ in EXCEL:
             return without_margins(excel_rows(file, self.header, self._skip), self._pass_over)
-        if format_ == "parquet" or file.peek(4).startswith(b"PAR1\x15"):
+        if format_ == "parquet" or file.peek(4).startswith(PARQUET_START):
             return parquet_rows(file)
         start = file.peek(1 << 16).decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
         if "\0" in start[:1000]:

@@ -12,6 +12,7 @@ from bayestream_workers.terminal import progress
 
 
 def compare(
+    context: typer.Context,
     models: Annotated[
         list[str],
         typer.Argument(metavar="MODEL MODEL... [--on PATH...]", help="The others are measured against the first."),
@@ -36,7 +37,6 @@ def compare(
     from bayestream.files.configs import load_config
     from bayestream.files.mixing import minds_order, mixed
     from bayestream.files.reader import FileReader
-    from bayestream.files.sources import Options
     from bayestream.offline import comparison
     from bayestream.service.history import latest_labels, latest_predictions
     from bayestream_workers.cli.views import comparison_lines
@@ -47,18 +47,7 @@ def compare(
         raise ConfigError("name two or more different models.")
     if not paths and len({own.config.events_topic for own in verdicts.values()}) > 1:
         raise ConfigError("these models read different topics. Give files to compare them on, with --on.")
-    reading = Options(
-        label,
-        label_from_folder,
-        False,
-        format_,
-        encoding,
-        decimal,
-        options.split_columns(columns),
-        label_from_header,
-        label_map or (),
-        header or (),
-    )
+    reading = options.reading(context)
     is_mixed = (label_from_folder or label_from_header) and any(minds_order(own.config) for own in verdicts.values())
     with progress("Comparing") as advance:
         for model, own in verdicts.items():

@@ -10,7 +10,7 @@ import typer
 
 from bayestream.errors import BayestreamError, ConfigError
 from bayestream_workers.cli import options
-from bayestream_workers.cli.options import KafkaOption, ModelArgument, RedisOption, confirm, emit, split_columns
+from bayestream_workers.cli.options import KafkaOption, ModelArgument, RedisOption, confirm, emit
 from bayestream_workers.terminal import printable, progress, say
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class SendCounter:
 
 
 def send(
+    context: typer.Context,
     model: ModelArgument,
     paths: options.PathsArgument,
     label: options.LabelOption = None,
@@ -80,27 +81,12 @@ def send(
     from bayestream.client import Client
     from bayestream.files.mixing import minds_order, mixed
     from bayestream.files.reader import FileReader
-    from bayestream.files.sources import Options, require_paths
+    from bayestream.files.sources import require_paths
     from bayestream_workers.worker.supervisor import StopSignal
 
     client, skips = Client(model, kafka, redis), Skips()
     config, topic = client.config, client.config.events_topic
-    reader = FileReader(
-        config,
-        Options(
-            label,
-            label_from_folder,
-            learn_only,
-            format_,
-            encoding,
-            decimal,
-            split_columns(columns),
-            label_from_header,
-            label_map or (),
-            header or (),
-        ),
-        skips,
-    )
+    reader = FileReader(config, options.reading(context), skips)
     require_paths(paths)
     _require_allowed(config, label)
     if topic != f"{config.name}.events":

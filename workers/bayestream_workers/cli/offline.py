@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
@@ -11,7 +12,7 @@ import typer
 from bayestream.errors import BayestreamError, ConfigError
 from bayestream_workers.cli import options
 from bayestream_workers.cli.data import Skips
-from bayestream_workers.cli.options import ModelArgument, emit, emit_json, split_columns
+from bayestream_workers.cli.options import ModelArgument, emit, emit_json
 from bayestream_workers.terminal import progress, say
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ STDOUT = 1
 
 
 def init(
+    context: typer.Context,
     name: Annotated[str | None, typer.Argument(help="A shipped model, or with --from the new model's name.")] = None,
     sample: Annotated[Path | None, typer.Option("--from", help="Draft a config for this file.")] = None,
     label: Annotated[str | None, typer.Option(help="With --from: the column to predict.")] = None,
@@ -36,10 +38,9 @@ def init(
     from bayestream.files.configs import shipped_config, shipped_configs
 
     if sample is not None:
-        from bayestream.files.sources import Options
         from bayestream.offline.drafting import draft_config
 
-        reading = Options(format=format_, encoding=encoding, decimal=decimal, columns=split_columns(columns))
+        reading = replace(options.reading(context), label=None)
         with progress("Trying fields") as advance:
             draft = draft_config(sample, label, name, reading, Skips(), advance)
         emit(draft.text)
@@ -82,6 +83,7 @@ def _open_output(path: Path) -> BinaryIO:
 
 
 def evaluate(
+    context: typer.Context,
     model: ModelArgument,
     paths: options.PathsArgument,
     test: Annotated[list[Path] | None, typer.Option(help="Learn PATHS, then score this.")] = None,
@@ -115,7 +117,7 @@ def evaluate(
     from bayestream.files.configs import load_config
     from bayestream.files.mixing import minds_order, mixed
     from bayestream.files.reader import FileReader
-    from bayestream.files.sources import Options, require_paths
+    from bayestream.files.sources import require_paths
     from bayestream.offline.evaluation import Evaluation, random_holdout, stratified_folds, without_field
     from bayestream_workers.cli.views import report_lines
 
@@ -130,22 +132,7 @@ def evaluate(
     for output in filter(None, (predictions, plot)):
         if output.exists() and any(path.exists() and output.samefile(path) for path in [*inputs, Path(model)]):
             raise ConfigError(f"{output} is also an input, and would be overwritten.")
-    reader = FileReader(
-        config,
-        Options(
-            label,
-            label_from_folder,
-            False,
-            format_,
-            encoding,
-            decimal,
-            split_columns(columns),
-            label_from_header,
-            label_map or (),
-            header or (),
-        ),
-        skips,
-    )
+    reader = FileReader(config, options.reading(context), skips)
 
     def measure(
         evaluation: Evaluation, messages: Iterable["ProducerRecord"], tested: Iterable["ProducerRecord"]

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ import typer
 from bayestream.errors import ConfigError
 
 if TYPE_CHECKING:
+    from bayestream.files.sources import Options
     from bayestream.service.deployment import Deployment
 
 
@@ -30,6 +32,7 @@ KafkaOption = Annotated[str | None, typer.Option(help="HOST:PORT. Default: $BAYE
 RedisOption = Annotated[
     str | None, typer.Option(help="Its URL. Default: $BAYESTREAM_REDIS, else redis://localhost:6379.")
 ]
+READING_NAMES = {"format_": "format", "header": "headers"}
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 LabelOption = Annotated[str | None, typer.Option(help="Give every record this label.")]
@@ -76,8 +79,13 @@ def model_name(model: str) -> str:
     return load_config(model).name if Path(model).is_file() or "/" in model or model.endswith(".toml") else model
 
 
-def split_columns(columns: str) -> list[str]:
-    return [name.strip() for name in columns.split(",")] if columns else []
+def reading(context: typer.Context) -> "Options":
+    """From whichever of the options for reading files the command has."""
+    from bayestream.files.sources import Options
+
+    given = {READING_NAMES.get(name, name): value for name, value in context.params.items() if value is not None}
+    given["columns"] = [name.strip() for name in given["columns"].split(",")] if given.get("columns") else []
+    return Options(**{own.name: given[own.name] for own in fields(Options) if own.name in given})
 
 
 def confirm(question: str, yes: bool) -> None:

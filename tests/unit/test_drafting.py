@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 import tomllib
 from datetime import UTC, datetime, timedelta
 
@@ -50,6 +51,7 @@ PLACES = {
     "metres": lambda x, y: {"X": round(4e5 + (x - 13) * 7e4, 1), "Y": round(58e5 + (y - 52) * 1e5, 1)},
     "whole feet": lambda x, y: {"X_COORD_CD": f"{1e6 + (x - 13) * 2e5:,.0f}", "Y_COORD_CD": f"{(y - 52) * 4e5:,.0f}"},
     "WKT": lambda x, y: {"geom": f"POINT ({x} {y})"},
+    "WKB": lambda x, y: {"the_geom": "0101000020E6100000" + struct.pack("<dd", x, y).hex().upper()},
     "pair": lambda x, y: {"where": f"({y}, {x})"},
     "bare pair": lambda x, y: {"geo_point_2d": f"{y}, {x}"},
     "after an address": lambda x, y: {"where": f"1 Main St\nBerlin\n({y}, {x})"},
@@ -98,6 +100,9 @@ TIMES = {
     "unnamed HHMM": lambda at: {"t": int(f"{at:%H%M}")},
     "HHMMSS": lambda at: {"Uhrzeit": int(f"{at:%H%M%S}")},
     "clock": lambda at: {"day": f"{at:%d.%m.%Y}", "when": f"{at:%H:%M:%S}"},
+    "dotted": lambda at: {"Uhrzeit": f"{at:%H.%M}"},
+    "mixed": lambda at: {"t": f"{at:%H:%M:%S}" if at.minute % 9 else f"{at:%H%M}"},
+    "fraction": lambda at: {"Time": (at.hour * 60 + at.minute) / 1440},
     "twelve hours": lambda at: {"t": f"{at:%I:%M %p}".lstrip("0")},
     "parts": lambda at: {"YEAR": at.year, "MONTH": at.month, "DAY": at.day, "HOUR": at.hour, "MINUTE": at.minute},
     "digits": lambda at: {"t": f"{at:%Y%m%d%H%M}"},
@@ -246,3 +251,31 @@ def test_a_wide_table_gets_a_short_draft_that_names_every_column(tmp_path):
     draft = Drafted(tmp_path, rows)
     assert {"c77", "c78", "c79"} <= {*draft.config.feature_columns} and len(draft.fields) < 25
     assert all(f"c{own}" in draft.text for own in range(80))
+
+
+def test_a_column_that_is_filled_in_for_one_class_only_is_a_leak(tmp_path):
+    rows = table(lambda chance, number: ({"closed": f"2020-01-0{chance.randint(1, 9)}"}, number % 3))
+    draft = Drafted(tmp_path, [row if row["kind"] == "fraud" else row | {"closed": ""} for row in rows])
+    assert draft.remarks[0].startswith("closed: It gives the label away by being empty")
+
+
+def test_large_quantities_are_neither_ids_nor_codes(tmp_path):
+    def make(chance, _):
+        return {"Loan": chance.randrange(100_000, 700_000), "District Population": chance.randrange(900, 1500)}, True
+
+    draft = Drafted(tmp_path, table(make))
+    assert [field.likelihood for field in draft.fields[1:]] == ["gaussian"] * 2
+
+
+def test_a_few_malformed_numbers_do_not_hide_a_place(tmp_path):
+    rows = table(lambda chance, _: (PLACES["degrees"](*(own := spot(chance))[:2]), own[2]))
+    rows[7]["Latitude"] = "52.483.123"
+    pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
+    text, remarks = draft_config(tmp_path / "t.csv", "kind", None, Options(), pytest.fail)
+    assert tomllib.loads(text)["fields"]["large_cell"] and "It rejects 1 of the rows" in remarks[0]
+
+
+def test_a_table_that_starts_with_one_class_is_sampled_from_all_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("bayestream.offline.drafting.sample.SAMPLE_ROWS", 200)
+    rows = table(lambda chance, _: ({"a": (a := chance.random())}, a < 0.5), 2000)
+    assert Drafted(tmp_path, sorted(rows, key=lambda row: row["kind"])).of("a")

@@ -201,6 +201,7 @@ def test_a_warehouses_parquet(tmp_path):
     stream = Stream(CONFIG)
     stream.feed([message.value for message in read(tmp_path / "table")])
     assert stream.tables() == learned(tmp_path, "a.csv", CLEAN)
+    assert FileReader(load_config(CONFIG), Options(), print).is_by_class([tmp_path / "table"])
 
 
 def test_a_spreadsheets_true_is_jsons(tmp_path):

@@ -1,16 +1,12 @@
 """Rows of Parquet files, with the types that warehouses write made plain."""
 
 import io
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 from bayestream.errors import BayestreamError
 from bayestream.files.rows import Row
-
-# As GeoParquet has it: little-endian, the type 1, x and y.
-WKB_POINT, WKB_POINT_START = struct.Struct("<5xdd"), b"\1\1\0\0\0"
 
 
 def parquet_rows(file: IO[bytes]) -> Iterator[Row]:
@@ -37,11 +33,8 @@ def _values(column: Any) -> list[Any]:
 
 
 def _not_text(value: Any) -> Any:
-    if isinstance(value, bytes) and value.startswith(WKB_POINT_START) and len(value) == WKB_POINT.size:
-        return list(WKB_POINT.unpack(value))
-    with suppress(AttributeError, UnicodeError):
-        return value.decode()
-    return value
+    """In hexadecimal, as databases show such bytes. GeoParquet's points are then read as points."""
+    return value.hex() if isinstance(value, bytes) else value
 
 
 def _plain_type(kind: Any) -> Any:

@@ -91,6 +91,13 @@ class FileReader:
         for source in input_files(paths):
             yield filter(self._fits, self._guarded(source, self._messages)), partial(self._digest, source)
 
+    def is_by_class(self, paths: Sequence[Path]) -> bool:
+        """Whether the labels come from where the records are kept, so that each class is likely to come by itself."""
+        folders = (path for path in paths if path.is_dir() and not self.takes_documents)
+        partitions = (loosely(own.name.partition("=")[0]) for path in folders for own in path.rglob("*=*"))
+        is_asked = self.options.label_from_folder or self.options.label_from_header
+        return bool(is_asked) or loosely(self.config.input.label) in partitions
+
     def _fits(self, message: ProducerRecord) -> bool:
         if len(message.value) > limits.RECORD_BYTES:
             self._skip(f"a record is too large: the limit is {limits.RECORD_BYTES} bytes")

@@ -22,6 +22,7 @@ NO_DAY = datetime(1, 1, 2)
 EPOCH_SECONDS, EPOCH_NUMBER = 1e11, re.compile(r"(?:\d{9,13}|\d{15,19})(\.\d+)?")
 # Spreadsheets count days, and these are from 1927 to 2091.
 SERIAL_START, SERIAL_NUMBER = datetime(1899, 12, 30), re.compile(r"[1-6]\d{4}(\.\d+)?")
+DAY_FRACTION = re.compile(r"0(\.\d+)?")
 DIGITS = {"Y": 4, **dict.fromkeys("ymdHMS", 2)}
 # dateutil takes GMT+3 to be three hours behind, as POSIX does. JavaScript adds the zone's name.
 OFFSET_FROM_GMT = re.compile(r"(?:GMT|UTC) ?([+-][\d:]+)(?: \(.*\))?")
@@ -54,6 +55,8 @@ def _read_moment(text: str, date_format: str | None, order: str | None, zone: st
 
 
 def _formatted_moment(text: str, date_format: str) -> datetime:
+    if date_format in ("%H%M", "%H%M%S") and CLOCK_ALONE.fullmatch(text):
+        return _parse_moment(text, None)
     if re.fullmatch("(%[YymdHMS])+", date_format):
         # As a number it has lost its leading zeros, so 130 is 01:30. Some write midnight as 2400.
         text = text.removesuffix(".0").zfill(sum(map(DIGITS.__getitem__, date_format[1::2])))
@@ -95,6 +98,8 @@ def _parse_moment(text: str, order: str | None) -> datetime:
         return datetime.fromtimestamp(float(since_epoch), UTC)
     if SERIAL_NUMBER.fullmatch(text):
         return SERIAL_START + timedelta(seconds=round(float(text) * 86_400))
+    if DAY_FRACTION.fullmatch(text):
+        return NO_DAY + timedelta(seconds=round(float(text) * 86_400) % 86_400)
     if clock := CLOCK_ALONE.fullmatch(re.sub("^24(?=:00)", "00", text)):
         return _at_clock(NO_DAY, clock)
     text = OFFSET_FROM_GMT.sub(r"\1", text)

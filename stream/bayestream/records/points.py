@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,13 +19,18 @@ X_FIRST = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 Y_FIRST = re.compile(rf"(?:.*\s)?\( *{NUMBER}°? *, *{NUMBER}°? *\)$|{DECIMAL}(?: *[,;] *| +){DECIMAL}$", re.DOTALL)
-LONGEST = 500
+# As PostGIS writes it, with or without the number of its projection.
+WKB = re.compile(r"01010000(?:00|20[0-9a-f]{8})([0-9a-f]{32})", re.IGNORECASE)
+LONGEST, FARTHEST = 500, 1e12
 Point = tuple[float, float]
 NOWHERE = math.nan, math.nan
 
 
 def point_in(text: str) -> Point | None:
     text = text.strip()
+    if binary := WKB.fullmatch(text):
+        x, y = struct.unpack("<dd", bytes.fromhex(binary[1]))
+        return (x, y) if abs(x) + abs(y) < FARTHEST else NOWHERE
     for pattern, order in ((X_FIRST, 1), (Y_FIRST, -1)) if len(text) < LONGEST else ():
         if found := pattern.match(text):
             x, y = [float(own) for own in found.groups() if own][::order]

@@ -48,11 +48,12 @@ def compare(
     if not paths and len({own.config.events_topic for own in verdicts.values()}) > 1:
         raise ConfigError("these models read different topics. Give files to compare them on, with --on.")
     reading = options.reading(context)
-    is_mixed = (label_from_folder or label_from_header) and any(minds_order(own.config) for own in verdicts.values())
+    minds = any(minds_order(own.config) for own in verdicts.values())
     with progress("Comparing") as advance:
         for model, own in verdicts.items():
             if paths:
-                messages = FileReader(own.config, reading, Skips()).read(paths)
+                reader = FileReader(own.config, reading, Skips())
+                messages, is_mixed = reader.read(paths), minds and reader.is_by_class(paths)
                 own.read_files(mixed(own.config, messages) if is_mixed else messages, advance)
             else:
                 with options.deployed(model, kafka, redis) as deployment:

@@ -101,12 +101,7 @@ def send(
         with progress(f"Sending to {topic}") as advance, client:
             counter = SendCounter(advance, should_stop, print_ids)
             messages: Iterable[ProducerRecord] = chain.from_iterable(starmap(client.marked, reader.files(paths)))
-            if (
-                (learn_only or label_from_folder or label_from_header)
-                and label is None
-                and not is_piped
-                and minds_order(config)
-            ):
+            if (learn_only or reader.is_by_class(paths)) and label is None and not is_piped and minds_order(config):
                 messages = mixed(config, counter.until_stopped(messages))
             client.send_all(counter(messages))
     except (BayestreamError, KeyboardInterrupt) as error:

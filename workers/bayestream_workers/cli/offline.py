@@ -147,9 +147,7 @@ def evaluate(
             evaluation.split(everything, random_holdout(len(everything), holdout, seed), [1])
         else:
             evaluation.predict_then_learn(
-                mixed(config, messages)
-                if (label_from_folder or label_from_header) and minds_order(config)
-                else messages,
+                mixed(config, messages) if reader.is_by_class(paths) and minds_order(config) else messages,
                 label_delay,
             )
 

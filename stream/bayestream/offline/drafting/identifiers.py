@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from itertools import combinations, groupby
-from statistics import mean
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from bayestream.offline.drafting.sample import Column
 ID_NAMES = r"(?:id|uuid|guid|key|no|nr|num|nbr|number|ref|reference|index|serial|folio|objectid|fid|rowid|pk)$|unnamed"
 CODE_NAMES = (
     r"\w*code|cd|id|no|zip\w*|postal|postcode|plz|ward|precinct|pct|district|dist|beat|sector|zone|tract|block|fips"
-    r"|borough|boro|division|type|category|class|community area|reporting area|código|codigo|distrito|bezirk"
+    r"|borough|boro|division|type|category|class|community area|reporting area|post|psa|pra|region"
+    r"|código|codigo|distrito|bezirk"
 )
 COUNT_NAMES = r"(?:no|num|number|nr|count|total|sum) \w+|count|age|price|amount|cost|salary|income|value|total|size"
 SEPARATORS, CODE = re.compile(r"[\s,;|]+"), re.compile(r"[A-Z]{0,3}\d\w{0,7}")
@@ -31,19 +31,24 @@ def is_id(column: Column) -> bool:
     if not len(known):
         shapes = Counter(re.sub(r"\d+", "0", text) for text in column.some).most_common(1)
         return column.word_count < (5 if is_named or shapes[0][1] > 0.9 * len(column.some) else 2)
-    if is_named or column.is_named(COUNT_NAMES):
+    if is_named or column.is_named(COUNT_NAMES) or (np.mean(known % 50 == 0) > 0.5 and share < 1):
         return is_named
     rises = np.mean(np.diff(known) > 0)
     # Measurements this close together would sometimes be equal.
     is_dense = share == 1 and len(known) ** 2 > 20 * np.ptp(np.quantile(known, [0.1, 0.9]))
-    is_long = mean(len(text) >= 6 for text in column.some) > 0.5 and _has_one_width(column)
+    is_lucky = share == 1 and len(known) ** 2 > 4 * np.ptp(known)
+    is_long = _has_one_width(column) and (np.median(known) >= 1e6 or _has_leading_zeros(column) or is_lucky)
     return bool(max(rises, 1 - rises) > 0.9 or is_dense or is_long or np.median(known) > 1e11)
 
 
 def is_code(column: Column) -> bool:
     """Whole numbers that name something, and have no order to go by."""
-    has_zeros = any(re.fullmatch(r"0\d+", text) for text in column.some)
-    return column.is_whole and (has_zeros or (column.is_named(CODE_NAMES) and not column.is_named(COUNT_NAMES)))
+    is_named = column.is_named(CODE_NAMES) and not column.is_named(COUNT_NAMES)
+    repeats = column.distinct < len(column.present) / 3
+    if not column.is_whole:
+        return is_named and repeats and column.is_named("tract|code")
+    # "District population" is no district.
+    return _has_leading_zeros(column) or (is_named and (repeats or column.is_named(f"(?:{CODE_NAMES})$")))
 
 
 def has_names(column: Column, others: list[Column]) -> bool:
@@ -78,6 +83,10 @@ def unique_id(ids: list[Column], size: int) -> list[str]:
         if len({*zip(*(own.texts for own in some), strict=True)}) == size:
             return [own.name for own in some]
     return []
+
+
+def _has_leading_zeros(column: Column) -> bool:
+    return any(re.fullmatch(r"0\d+", text) for text in column.some)
 
 
 def _has_one_width(column: Column) -> bool:

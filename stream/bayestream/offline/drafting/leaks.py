@@ -1,6 +1,7 @@
 """Finds the columns that give the label away, being a finer or a coarser form of it."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ STRONG, NEARLY_ALL, ALL = 0.75, 0.9, 0.98
 # With this many classes, no honest column is strong by itself.
 MANY_CLASSES = 6
 FEWEST_ROWS = 10
+UNLESS = "Put it back if it is known before the label is."
 
 
 class Suspicion(NamedTuple):
@@ -35,7 +37,7 @@ def suspicion_of(column: Column, labels: list[str], is_bag: bool) -> Suspicion |
     pairs = [pair for pair in zip(column.texts, labels, strict=True) if all(pair)]
     if column.is_continuous or len(pairs) < FEWEST_ROWS:
         return None
-    values, classes = (np.unique(np.array(side, object), return_inverse=True)[1] for side in zip(*pairs, strict=True))
+    values, classes = _numbered(pairs)
     if (quoting := _share_that_quotes(pairs)) > STRONG:
         return Suspicion(f"It gives the label away: in {quoting:.0%} of rows it holds the label's own words.", True)
     # The same words or codes may well come with the same label. Only a short list of stock phrases is a form of it.
@@ -47,7 +49,8 @@ def suspicion_of(column: Column, labels: list[str], is_bag: bool) -> Suspicion |
     if finer and finer.saved > STRONG:
         is_plain = finer.pure > STRONG or classes.max() + 1 >= MANY_CLASSES or finer.saved > ALL
         if finer.saved > ALL if is_quantity else is_plain:
-            return Suspicion(f"It gives the label away: by itself it is right {finer.right:.1%} of the time.", True)
+            evidence = f"by itself it is right {finer.right:.1%} of the time"
+            return Suspicion(f"It gives the label away: {evidence}. {UNLESS}", True)
     if coarser and values.max() < classes.max() and coarser.saved > (ALL if is_quantity else NEARLY_ALL):
         evidence = f"the label tells its value {coarser.right:.1%} of the time"
         return Suspicion(f"It gives part of the label away, as a coarser form of it: {evidence}.", True)
@@ -55,6 +58,21 @@ def suspicion_of(column: Column, labels: list[str], is_bag: bool) -> Suspicion |
         advice = "Take it out if it is filled in only once the label is known."
         return Suspicion(f"In doubt: by itself it is right {finer.right:.1%} of the time. {advice}", False)
     return None
+
+
+def presence_leak(column: Column, labels: list[str]) -> str:
+    """The evidence, if it is filled in for some classes and empty for the others."""
+    pairs = [(label, bool(text)) for text, label in zip(column.texts, labels, strict=True) if label]
+    classes, is_filled = _numbered(pairs)
+    lookup = _look_up(classes, is_filled) if FEWEST_ROWS <= is_filled.sum() <= len(pairs) - FEWEST_ROWS else None
+    if not lookup or lookup.saved <= ALL:
+        return ""
+    evidence = f"the label tells which {lookup.right:.1%} of the time"
+    return f"It gives the label away by being empty or not: {evidence}. {UNLESS}"
+
+
+def _numbered(pairs: Sequence[tuple[object, object]]) -> list[Array]:
+    return [np.unique(np.array(side, object), return_inverse=True)[1] for side in zip(*pairs, strict=True)]
 
 
 def _share_that_quotes(pairs: list[tuple[str, str]]) -> float:

@@ -1,12 +1,14 @@
-"""The first rows of a table, as columns."""
+"""A sample of a table, as columns."""
 
 import logging
+import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from bayestream.config import Config, Field, Input
 from bayestream.config.names import folded, text_of
 from bayestream.errors import BayestreamError, ConfigError, RecordError
 from bayestream.files.dialect import Dialect, decimal_mark
+from bayestream.files.mixing import is_sorted
 from bayestream.files.reader import FileReader
 from bayestream.files.rows import Row, loosely
 from bayestream.files.sources import Options
@@ -34,6 +37,10 @@ SAMPLE_ROWS, SAMPLE_CELLS = 30_000, 1_000_000
 NUMERAL = re.compile(r"[$€£¥\s+−.,-]*\d[\d\s.,'’eE+−-]*[$€£¥%]?")
 # So many different words among numbers are taken to mean "no value".
 ODD_WORDS = 2
+# A column of numbers may have this share of cells that are none.
+MALFORMED = 0.01
+# If the first rows are sorted by label, the sample is drawn from so many cells.
+SEARCHED_CELLS = 15_000_000
 
 
 class Column:
@@ -43,6 +50,8 @@ class Column:
         self.texts = [TRUTHS.get(text := _text(value), text) for value in self.values]
         self.present = list(filter(None, self.texts))
         self.counts = Counter(self.present)
+        # The texts that are no number, if the others are.
+        self.malformed = set[str]()
         # As in "incidentID" and "DR_NO".
         self.words = folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.rpartition(".")[2])).replace("_", " ")
 
@@ -76,22 +85,26 @@ class Column:
     @cached_property
     def numbers(self) -> Array | None:
         """With NaN for what is missing, if numbers are what it holds."""
-        odd = self.odd_words
-        if odd and (len(odd) > ODD_WORDS or self.distinct < 20 or any(re.search(r"\d", text) for text in odd)):
+        words, most_odd = self.own_blanks if self.distinct >= 20 else [], MALFORMED * len(self.present)
+        if sum(self.counts[text] for text in self.odd_words if text not in words) > most_odd:
             return None
-        rows = [{self.name: text} for text in self.counts if text not in odd]
+        rows = {text: {self.name: text} for text in self.counts if text not in words}
         as_number = Config(name="draft", fields={"it": Field(likelihood="gaussian", column=self.name)})
         try:
-            Dialect(as_number, self.decimal, {}).even_out(rows)
-            texts = (text for text in self.counts if text not in odd)
-            by_text = {text: number_of(row[self.name]) for text, row in zip(texts, rows, strict=True)}
-        except BayestreamError as error:
+            Dialect(as_number, self.decimal, {}).even_out([*rows.values()])
+        except BayestreamError:
             # With no decimal mark settled, only the user can say what a comma means.
-            if isinstance(error, RecordError) or self.decimal:
+            if self.decimal:
                 return None
             raise
+        by_text = dict.fromkeys(["", *words], np.nan)
+        for text, row in rows.items():
+            with suppress(RecordError):
+                by_text[text] = number_of(row[self.name])
+        self.malformed = rows.keys() - by_text.keys()
         numbers = np.array([by_text.get(text, np.nan) for text in self.texts])
-        return numbers if np.count_nonzero(~np.isnan(numbers)) > 1 else None
+        is_sound = sum(map(self.counts.__getitem__, self.malformed)) <= most_odd
+        return numbers if is_sound and np.count_nonzero(~np.isnan(numbers)) > 1 else None
 
     @cached_property
     def known(self) -> Array:
@@ -118,7 +131,7 @@ class Sample(NamedTuple):
 
 def read_sample(path: Path, label: str, options: Options, on_skip: Callable[[str], None]) -> Sample:
     reader = FileReader(Config(name="draft", input=Input(label=label, id=label)), options, on_skip)
-    values = _as_columns(_first_rows(reader, path))
+    values = _as_columns(_sampled_rows(reader, path, label))
     found = [name for name in values if name == label] or [name for name in values if loosely(name) == loosely(label)]
     if not found:
         has = f"It has: {', '.join(list(values)[:30])}." if values else "No table in it has rows with that column."
@@ -140,21 +153,33 @@ def _has_na_as_a_code(values: list[Any]) -> bool:
     return are_codes and sum(len(text) == 2 for text in texts - {"NO"}) > 1
 
 
-def _first_rows(reader: FileReader, path: Path) -> list[dict[str, Any]]:
-    """Of several tables, those that are like the one with the most cells. The others are lists of codes or notes."""
-    tables, rows, cells = dict[str, list[dict[str, Any]]](), 0, 0
-    for table in reader.tables(path):
-        own = tables[reader.source_name] = []
-        for row in islice(_flat_rows(table), SAMPLE_ROWS - rows):
-            own.append(row)
-            if (cells := cells + len(row)) > SAMPLE_CELLS:
-                break
-        if (rows := rows + len(own)) >= SAMPLE_ROWS or cells > SAMPLE_CELLS:
+def _sampled_rows(reader: FileReader, path: Path, label: str) -> list[dict[str, Any]]:
+    """The first rows. If those are sorted by label, rows from all over, since the first may have one class only."""
+    rows = ((reader.source_name, row) for table in reader.tables(path) for row in _flat_rows(table))
+    first, cells = [], 0
+    for pair in islice(rows, SAMPLE_ROWS):
+        first.append(pair)
+        if (cells := cells + len(pair[1])) > SAMPLE_CELLS:
             break
+    key = next((name for _, row in first for name in row if loosely(name) == loosely(label)), label)
+    names, classes = np.unique(np.array([_text(row.get(key)) for _, row in first], object), return_inverse=True)
+    chance, numbered = random.Random(0), list(enumerate(first))
+    if len(names) == 1 or is_sorted(classes):
+        for number, pair in enumerate(islice(rows, SEARCHED_CELLS * len(first) // max(cells, 1)), len(first)):
+            if (place := chance.randrange(number + 1)) < len(first):
+                numbered[place] = number, pair
+    return _of_the_main_table([pair for _, pair in sorted(numbered, key=itemgetter(0))])
+
+
+def _of_the_main_table(rows: list[tuple[str, dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Of several files, those that are like the one with the most cells. The others are lists of codes or notes."""
+    tables = defaultdict[str, list[dict[str, Any]]](list)
+    for source, row in rows:
+        tables[source].append(row)
     main: list[dict[str, Any]] = max(tables.values(), key=lambda own: sum(map(len, own)), default=[])
     names = set(map(loosely, set().union(*main)))
     for source, own in tables.items():
-        if own and 2 * len(names.intersection(map(loosely, set().union(*own)))) < len(names):
+        if 2 * len(names.intersection(map(loosely, set().union(*own)))) < len(names):
             log.warning("%s: passed over this file, whose columns are not those of the main table", source)
             own.clear()
     return list(chain.from_iterable(tables.values()))

@@ -81,11 +81,19 @@ class Search:
         self.on_progress(self.trial.size)
         if problems := self.trial.problems[best.columns[0]]:
             best = best.because(f"It rejects {len(problems):,} of the rows, as in: {problems[0]}", True)
+        if twin := self._twin_of(best, float(least.mean())):
+            self.dropped.append(best.because(f"It says the same as {twin.name}."))
+            return
         if len(problems) > MOST_REJECTED * self.trial.size:
             self.dropped.append(best)
             return
         self.kept.append(best)
         self._alone[best.name] = float(least.mean())
+
+    def _twin_of(self, field: Proposal, loss: float) -> Proposal | None:
+        """Exports often have an hour or a weekday both by itself and within a date."""
+        parts = (own for own in self.kept if "part" in own.settings or "part" in field.settings)
+        return next((own for own in parts if self._alone[own.name] == loss and self.trial.size >= SOME_ROWS), None)
 
     def _choose_learning(self) -> None:
         for learning in LEARNING if self.trial.size >= MANY_ROWS else ():

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.offline.drafting import identifiers, times
-from bayestream.offline.drafting.leaks import suspicion_of
+from bayestream.offline.drafting.leaks import presence_leak, suspicion_of
 from bayestream.offline.drafting.places import Place, places_in
 from bayestream.offline.drafting.proposals import Proposal, categorical, multinomial
 from bayestream.offline.drafting.sample import Column, Sample
@@ -45,6 +45,8 @@ class Survey:
             plain = categorical(column.name, column.name)
             if column.distinct < 2:
                 self._add_constant(column, plain)
+            elif evidence := presence_leak(column, sample.labels):
+                self.left_out.append(plain.because(evidence, True))
             elif column.name in lists:
                 self._add_checked(column, [multinomial(column.name, column.name, train="always")])
             elif moments := found[column.name]:
@@ -137,12 +139,15 @@ class Survey:
         if column.is_whole and column.distinct <= len(known) / 3:
             as_code = plain.because("Its numbers predict better as names than as quantities.")
             is_few = column.distinct <= (BINS if column.is_named(identifiers.COUNT_NAMES) else FEW_CODES)
+            if not column.is_named(identifiers.COUNT_NAMES):
+                forms = [own.because("It predicts well as a quantity, but may be a code.") for own in forms]
             forms = [plain, *forms] if is_few else [*forms, as_code]
         return forms
 
     def _use_numbers(self, column: Column) -> None:
         assert column.numbers is not None
-        self.values[column.name] = [None if own != own else own for own in column.numbers.tolist()]
+        pairs = zip(column.numbers.tolist(), column.texts, strict=True)
+        self.values[column.name] = [text if text in column.malformed else number for number, text in pairs]
         self._note_words(column)
 
     def _note_words(self, column: Column) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from statistics import mean
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from bayestream.config import Input
 from bayestream.errors import RecordError
+from bayestream.kernels.jit import Array
 from bayestream.offline.drafting.identifiers import CODE_NAMES, ID_NAMES
 from bayestream.offline.drafting.proposals import Proposal, categorical
 from bayestream.offline.drafting.sample import Column
@@ -27,6 +29,7 @@ HOUR = "hour|hr|hora|stunde|heure"
 LOOKS_LIKE_DATE = re.compile(
     r"\d{1,4}[/.-]\d\d?[/.-]\d|\d\d?[ -]?[A-Za-z]{3,9}\.?,?[ -]?\d\d|[A-Za-z]{3,9}\.? \d\d?,? \d{4}|\d{8}T\d{4}"
 )
+BARE_CLOCK, DOTTED_CLOCK = re.compile(r"\d{1,4}"), re.compile(r"(?:[01]?\d|2[0-3])\.[0-5]\d")
 # 1980, in seconds and as a spreadsheet's serial date, and that date for the start of the epoch.
 EARLIEST, EARLIEST_SERIAL, EPOCH_SERIAL = 315_532_800, 29_221, 25_569
 
@@ -42,11 +45,8 @@ class Times(NamedTuple):
 
 def times_in(column: Column, date_order: str | None) -> Times | None:
     """`date_order` is what the table's dates show."""
-    is_written = column.some and mean(
-        bool(LOOKS_LIKE_DATE.search(text[:30]) or CLOCK_ALONE.fullmatch(text)) for text in column.some
-    )
     is_numeric = any(map(NUMERIC_DATE.match, column.some))
-    for date_format in [None] if is_written and is_written >= MOSTLY else _formats_of_number(column):
+    for date_format in chain(_formats_of_text(column), _formats_of_number(column)):
         if is_numeric and not date_order:
             advice = 'Its dates are ambiguous. Set input.date_order to "day-first" or "month-first" to use it.'
             return Times([], [], objection=advice)
@@ -82,6 +82,18 @@ def _lies_in(column: Column, low: float, high: float) -> bool:
     return column.is_whole and bool(low <= column.known.min() and column.known.max() <= high)
 
 
+def _formats_of_text(column: Column) -> Iterator[str | None]:
+    def share(*patterns: re.Pattern[str]) -> float:
+        return mean(any(own.fullmatch(text) for own in patterns) for text in column.some or [""])
+
+    if share(CLOCK_ALONE) > 0.05 and share(CLOCK_ALONE, BARE_CLOCK) >= MOSTLY:
+        yield "%H%M" if any(map(BARE_CLOCK.fullmatch, column.counts)) else None
+    elif mean(bool(LOOKS_LIKE_DATE.search(text[:30])) for text in column.some or [""]) >= MOSTLY:
+        yield None
+    elif share(DOTTED_CLOCK) > 0.99 and (column.is_named(TIME_NAMES) or len({own[-2:] for own in column.some}) > 40):
+        yield "%H.%M"
+
+
 def _formats_of_number(column: Column) -> Iterator[str | None]:
     """None stands for the numbers that need no format: since the epoch, and a spreadsheet's."""
     known, is_named = column.known, column.is_named(TIME_NAMES)
@@ -98,14 +110,22 @@ def _formats_of_number(column: Column) -> Iterator[str | None]:
             yield None
     if low >= EARLIEST_SERIAL and high <= EPOCH_SERIAL + soon / 86_400:
         has_clock = not column.is_whole and mean(len(own.partition(".")[2]) > 4 for own in column.some) > 0.5
-        if is_named or (has_clock and (np.abs((known * 86_400 + 0.5) % 1 - 0.5) < 0.05).mean() > MOSTLY):
+        if is_named or (has_clock and _is_in_whole_seconds(known)):
             yield None
+    # A spreadsheet's time of day is a fraction.
+    if column.is_named("time|hora|uhrzeit|heure") and 0 <= known.min() < 0.5 < known.max() < 1:
+        yield from [None] * _is_in_whole_seconds(known)
     for top, date_format in ((2400, "%H%M"), (240_000, "%H%M%S")):
         # Round amounts and short runs of codes also end in less than 60.
         is_spread = len({*(known % 100).tolist()}) > 20 and high - low > 0.7 * top
-        is_possible = _lies_in(column, 0, top) and high >= top / 2 and (known % 100 < 60).mean() > 0.99
+        is_wide = high >= top / 2 and high - low > top / 4
+        is_possible = is_wide and _lies_in(column, 0, top) and (known % 100 < 60).mean() > 0.99
         if is_possible and (is_named or is_spread):
             yield date_format
+
+
+def _is_in_whole_seconds(days: Array) -> bool:
+    return bool((np.abs((days * 86_400 + 0.5) % 1 - 0.5) < 0.05).mean() > MOSTLY)
 
 
 def _moments(texts: list[str], settings: Input, date_format: str | None) -> list[datetime]:

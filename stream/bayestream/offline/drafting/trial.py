@@ -37,7 +37,8 @@ class Trial:
         truths = np.array([self.labels.column(survey.sample.labels[row]) for row in rows])
         self.was_sorted = is_sorted(truths)
         order = np.random.default_rng(0).permutation(len(rows)) if self.was_sorted else np.arange(len(rows))
-        characters = max(sum(map(len, own.present)) for own in survey.sample.columns) // len(survey.sample.labels) + 1
+        longest = max((sum(map(len, own.present)) for own in survey.sample.columns), default=0)
+        characters = longest // len(survey.sample.labels) + 1
         order = order[: min(MOST_CELLS // (most_fields * len(self.labels)), MOST_CHARACTERS // characters + 2)]
         self.truths, self.size = truths[order], len(order)
         chosen = np.array(rows)[order].tolist()

@@ -75,17 +75,22 @@ class Engine:
         decoded = ((start, self._decode(messages[start:stop], refused)) for start, stop in slices(messages.values))
         is_worth_a_thread = self.format.is_slow_to_parse and len(messages.values) >= THREAD_RECORDS
         for start, records in _ahead(decoded) if is_worth_a_thread else decoded:
-            is_new_row = None
-            if mode.learn and records.origins.any():
-                records.has_receipt = records.is_resent = self.receipts.find_resent(records)
-                is_new_row = (records.origins[:, 0] > 0) & ~records.is_resent
-            for answers in self.kind.score_and_learn(records, mode):
-                if is_new_row is not None:
-                    self._note_rows(records, is_new_row, slice(answers.start, answers.stop))
-                yield self._outcome(records, answers, messages, start)
-            if mode.learn:
-                tidying = chain(self.kind.tidy(), self.receipts.sweep(self.kind.role.partitions))
-                yield from (Outcome(start + records.size) for _ in tidying)
+            yield from self.answer(records, messages, mode, start)
+
+    def answer(self, records: Records, messages: Messages, mode: Mode, start: int = 0) -> Iterator[Outcome]:
+        """For records that were decoded from `messages`, from the one at `start` on."""
+        is_new_row = None
+        if mode.learn and records.origins.any():
+            records.has_receipt = records.is_resent = self.receipts.find_resent(records)
+            is_new_row = (records.origins[:, 0] > 0) & ~records.is_resent
+        records.ids()
+        for answers in self.kind.score_and_learn(records, mode):
+            if is_new_row is not None:
+                self._note_rows(records, is_new_row, slice(answers.start, answers.stop))
+            yield self._outcome(records, answers, messages, start)
+        if mode.learn:
+            tidying = chain(self.kind.tidy(), self.receipts.sweep(self.kind.role.partitions))
+            yield from (Outcome(start + records.size) for _ in tidying)
 
     def relabel(
         self, messages: Messages, labels: Sequence[str], entries: Sequence[int], tenants: Sequence[str]
@@ -127,7 +132,6 @@ class Engine:
             messages.values[index], messages.headers[index] = None, None
         records = self.decode(messages)
         records.problems |= bad
-        records.ids()
         return records
 
     def _note_rows(self, records: Records, is_new_row: Array, part: slice) -> None:

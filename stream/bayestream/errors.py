@@ -19,6 +19,10 @@ class RecordError(BayestreamError, ValueError):
     """A record that the service would send to the rejected topic."""
 
 
+class TooLargeError(RecordError):
+    """A request that is past a limit on size."""
+
+
 class UnavailableError(BayestreamError):
     """A server is down, busy or full, and may come back."""
 

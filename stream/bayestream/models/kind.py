@@ -1,7 +1,7 @@
 """What the engine needs from a kind of model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -14,6 +14,7 @@ from bayestream.kernels.jit import Array
 from bayestream.models.scorecard import Scorecard, Watcher
 from bayestream.records.answers import Column
 from bayestream.records.batch import Records
+from bayestream.records.erasures import Erasure
 from bayestream.tables.changes import Change
 from bayestream.tables.counts import CountTable
 from bayestream.tables.labels import Labels
@@ -33,6 +34,7 @@ class Role:
     watcher: Watcher | None = None
     # The model whose output topics it publishes to after a promotion.
     in_place_of: str | None = None
+    erasures: Sequence[Erasure] = ()
 
     @property
     def leads(self) -> bool:
@@ -51,6 +53,8 @@ class Mode:
     accepted: bool = False
     # Also say how each piece of evidence moved the posterior.
     explain: bool = False
+    # In place of output.reasons.
+    reasons: int = 0
 
 
 @dataclass

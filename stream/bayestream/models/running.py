@@ -76,8 +76,12 @@ class Running(Table):
         self._next_sweep = now + min(60.0, lifetime)
         idle = sum(moment < now - lifetime for moment in seen.values())
         doomed = max(idle, excess + len(seen) // 20 if excess > 0 else 0)
-        stalest = iter(sorted(seen, key=seen.__getitem__)[:doomed] if doomed else ())
-        while names := list(islice(stalest, DROPPED_AT_ONCE)):
+        yield from self.drop(sorted(seen, key=seen.__getitem__)[:doomed] if doomed else (), saving)
+
+    def drop(self, sequences: Iterable[str], saving: bool) -> Iterator[None]:
+        """Yields wherever a checkpoint may end."""
+        rest = iter(sequences)
+        while names := list(islice(rest, DROPPED_AT_ONCE)):
             for name in names:
                 self._free(name)
                 self.last_seen.remove(name)

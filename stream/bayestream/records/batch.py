@@ -44,6 +44,8 @@ class Records:
         self.has_receipt = self.is_resent = np.zeros(size, bool)
         # Where labels are delayed, each record comes twice: to be judged, and later to be learned.
         self.is_withheld = self.is_late = np.zeros(size, bool)
+        # Records of a tenant that has since been erased. They get a prediction, and leave no trace.
+        self.is_erased = np.zeros(size, bool)
         self.first_offsets: Sequence[int] = ()
         # For mail: each one's bytes, what it is known by or zero, and the same for the mails attached to it.
         self.documents: Sequence[bytes] = ()

@@ -10,10 +10,10 @@ from bayestream import limits
 from bayestream.engine import Engine, Reject, Source, encode
 from bayestream.errors import RecordError, describe
 from bayestream.models.classifier.kind import Classifier
-from bayestream.models.classifier.reports import position_of
+from bayestream.models.classifier.reports import position_of, with_tenant
 from bayestream.models.ledger.index import AMBIGUOUS, UNKNOWN
 from bayestream.records.messages import Messages, Partition
-from bayestream.service.waiting_labels import LateLabel, Waiting, read_label
+from bayestream.service.waiting_labels import MAIL_ID, LateLabel, Waiting, read_label
 
 log = logging.getLogger(__name__)
 
@@ -132,10 +132,12 @@ class LabelLearner:
 
     def _find(self, labels: list[LateLabel]) -> list[int]:
         positions = self.ledger.find([label.id for label in labels], [label.tenant for label in labels]).tolist()
-        return [
-            at if label.identity is None else position_of(self.ledger, label.id, label.identity)
-            for label, at in zip(labels, positions, strict=True)
-        ]
+        for number, label in enumerate(labels):
+            if label.identity is not None:
+                positions[number] = position_of(self.ledger, label.id, label.identity)
+            elif positions[number] == UNKNOWN and self.engine.format.is_mail and (mail := MAIL_ID.fullmatch(label.id)):
+                positions[number] = position_of(self.ledger, label.id, with_tenant(int(mail[1], 16), label.tenant))
+        return list[int](positions)
 
     def _look(self) -> None:
         own = self._own()

@@ -1,11 +1,12 @@
 """A read-only copy of a running model, kept in step with Redis."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
 
 from bayestream.engine import Engine
-from bayestream.errors import RecordError, StaleError
+from bayestream.errors import RecordError, StaleError, UnavailableError
 from bayestream.formats.encoder import ProducerRecord
 from bayestream.models.kind import Mode, Role
 from bayestream.records.messages import Messages
@@ -23,13 +24,21 @@ class ReadReplica:
         self.store = store
         self._load()
 
-    def catch_up(self) -> bool:
-        """Returns whether the model has changed."""
+    def catch_up(self, lock: AbstractContextManager[object]) -> bool:
+        """Returns whether the model has changed. It holds the lock only while it changes the copy in place."""
         meta, before = self.store.existing_head().meta, self.feed.end
         try:
-            if meta.config != self.feed.head.meta.config:
-                raise StaleError("the config has changed")
-            self.engine.kind.merge(*self.feed.follow(FeedEnd(meta.feed_end, meta.feed_stamp), own_worker=""))
+            if (meta.config, meta.epoch) != (self.feed.head.meta.config, self.feed.head.meta.epoch):
+                raise StaleError("the config has changed, or the model was replaced")
+            try:
+                changes = self.feed.follow(FeedEnd(meta.feed_end, meta.feed_stamp), own_worker="")
+            except UnavailableError:
+                # What was read before the failure is lost with it.
+                self.feed.end = before
+                raise
+            if changes:
+                with lock:
+                    self.engine.kind.merge(*changes)
         except StaleError:
             self._load()
         return self.feed.end != before

@@ -1,5 +1,6 @@
 """Messages of the labels topic, from when they are read until they are learned."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from bayestream.records.batch import Records
 from bayestream.records.columns import join_ids
 from bayestream.tables.changes import Change
 from bayestream.tables.table import Table
+
+MAIL_ID = re.compile("mail:([0-9a-f]{16})")
 
 
 class LateLabel(NamedTuple):
@@ -72,6 +75,11 @@ class Waiting(Table):
 
     def dump(self) -> Iterable[Change]:
         return []
+
+
+def id_of_mail(identity: int) -> str:
+    """Stands for a mail in a label, whatever id its record has."""
+    return f"mail:{identity:016x}"
 
 
 def read_label(config: Config, value: bytes | None) -> tuple[str, str, str]:

@@ -159,6 +159,11 @@ class ModelStore:
         """Says that this process gave its partitions up alive."""
         self.connection.run("release", self.keys("holders"), process)
 
+    def fence_all(self, with_feed: bool) -> None:
+        """Makes every worker load the model again. `with_feed` also drops the record of the latest changes."""
+        with self.connection.client() as client:
+            client.unlink(*self.keys("claims", *["feed"] * with_feed))
+
     def save(self, lease: Lease, checkpoint: Checkpoint, status: str = "") -> tuple[FeedEnd, str]:
         """Returns the feed's end and, if this checkpoint is its last entry, the stamp before.
 

@@ -152,6 +152,12 @@ class CountTable(Table):
         enough = np.searchsorted(table.rows["size"][lightest].cumsum(), self.cells - KEPT_BY_PRUNING * self.max_cells)
         yield from self._take_out(self.list_cells(lightest[: enough + 1]), saving)
 
+    def remove(self, is_doomed: Callable[[str], bool]) -> Iterator[None]:
+        """Takes out these tokens. Yields wherever a checkpoint may end."""
+        rows = np.flatnonzero(self.arrays.rows["size"][: self.arrays.sizes[ROWS]])
+        doomed = rows[np.fromiter(map(is_doomed, self.texts_of(rows)), bool, len(rows))]
+        return self._take_out(self.list_cells(doomed), saving=True)
+
     def clear_unsaved(self) -> None:
         """What was never saved can go without a word to the worker that prunes."""
         self.reserve(self.unsaved, 0)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bayestream.errors import BayestreamError
-from bayestream_workers.cli import comparing, data, inspect, local, offline, service
+from bayestream_workers.cli import comparing, data, inspect, local, offline, service, serving
 from bayestream_workers.terminal import say, start_logging
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ EXAMPLES: dict[Callable[..., None], str] = {
     local.up: "bayestream up --dir ./data",
     offline.init: "bayestream init --from reports.csv --label Category > reports.toml",
     service.run: "bayestream run spam crime --workers 2",
+    serving.serve: "bayestream serve spam crime --spamd-port 7830",
     data.send: "bayestream send spam ./mail --label-from-folder --learn-only",
     data.label: "bayestream label crime r1 THEFT",
     inspect.tail: "bayestream tail urn --from-start --count 12",
@@ -34,6 +35,7 @@ EXAMPLES: dict[Callable[..., None], str] = {
     service.export: "bayestream export spam spam.bayes",
     service.import_: "bayestream import spam spam.bayes --start latest",
     service.reset: "bayestream reset crime --relearn",
+    service.forget: "bayestream forget spam.toml --tenant pat",
     inspect.dashboard: "bayestream dashboard --port 8400",
     service.health: "bayestream health spam crime",
 }

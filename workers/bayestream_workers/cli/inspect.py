@@ -112,12 +112,14 @@ def dashboard(
     kafka: KafkaOption = None,
     redis: RedisOption = None,
 ) -> None:
-    """Serve the replica dashboard, its JSON and Prometheus's /metrics."""
-    import os
-
+    """Serve the live dashboard, its JSON and Prometheus's /metrics."""
     from bayestream.config.servers import Servers
+    from bayestream_workers.terminal import say
+    from bayestream_workers.web import server
     from bayestream_workers.web.dashboard.routes import dashboard_routes
-    from bayestream_workers.web.server import serve
+    from bayestream_workers.web.guard import Rules
 
-    routes = dashboard_routes(Servers.from_environment(kafka, redis))
-    serve("dashboard", routes, host, port, os.environ.get("BAYESTREAM_DASHBOARD_TOKEN"))
+    rules = Rules(server.token_for(host, "BAYESTREAM_DASHBOARD_TOKEN"), has_forms=True)
+    routes, listener = dashboard_routes(Servers.from_environment(kafka, redis)), server.listen(host, port, "--port")
+    say(f"dashboard at http://{server.address_of(listener)}")
+    server.serve(routes, listener, rules)

@@ -2,8 +2,10 @@
 
 import shutil
 import sys
+import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from bayestream.errors import BayestreamError, ConfigError
+from bayestream.errors import BayestreamError, ConfigError, StaleError
 from bayestream_workers.cli.options import (
     KafkaOption,
     ModelArgument,
@@ -156,6 +158,31 @@ def promote(
         )
         if not winner.store.read_hashes("workers")[0]:
             say(f"{winner.config.name} has no workers, so no predictions come until `bayestream run {new}`")
+
+
+def forget(
+    model: ModelArgument,
+    tenant: Annotated[str, typer.Option(help="The tenant to erase.", show_default=False)],
+    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Erase one tenant from the model, for good. Workers may keep running."""
+    from bayestream.config.names import name_of
+    from bayestream.service import erasing
+    from bayestream_workers.cli.views import erasure_lines
+    from bayestream_workers.worker.rereader import Rereader
+
+    if not (name := name_of(tenant)):
+        raise ConfigError("--tenant needs a name.")
+    with deployed(model, kafka, redis) as deployment:
+        erasure, done = erasing.announce(deployment, name), Counter[str]()
+        with closing(Rereader(deployment.config, deployment.broker.servers)) as rereader:
+            while not erasing.is_done(deployment, erasure):
+                with suppress(StaleError):
+                    erasing.carry_out(deployment, erasure, rereader.records, lambda: None, done)
+                time.sleep(0.1)
+        emit("\n".join(erasure_lines(deployment.config, done)))
 
 
 def health(

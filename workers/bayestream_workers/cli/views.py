@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
+from bayestream.config import Config
 from bayestream_workers.terminal import printable
 
 BAR = 24
@@ -239,3 +240,22 @@ def comparison_lines(report: Mapping[str, Any]) -> Iterator[str]:
             )
             interval = f"{figure(change['low'], '+.4f')} to {figure(change['high'], '+.4f')}"
             yield printable(f"{name} against {first}: {what} {change['mean']:+.4f} (95 %: {interval}), {verdict}")
+
+
+def erasure_lines(config: Config, done: Mapping[str, int]) -> list[str]:
+    window = f"{config.labels.window_days:g} days or {config.labels.window_records:,} records"
+    deleted = f", and of {done['left']:,} newer ones that Kafka has deleted" if done["left"] else ""
+    return [
+        f"The tenant is erased from {config.name}. {done['taken_back']:,} records were taken back from the shared "
+        f"counts, and {done['entries']:,} ledger entries, {done['sequences']:,} sequences and {done['cells']:,} "
+        "further cells were removed.",
+        "What remains:",
+        "- Its records, labels, predictions and rejects in Kafka, until their retention ends. This model will not "
+        "learn them again, but another that reads them will.",
+        "- With no name attached, its share in the learned weights and the metrics.",
+        f"- In the shared counts and in sequences, the share of records older than the label window of {window}"
+        f"{deleted}. `bayestream reset --relearn` removes that too.",
+        "- Earlier exports, Redis's own backups, and its append-only file until that is rewritten. An export that "
+        "is imported here is erased again when the workers start.",
+        f"- A hash of the tenant's name in {config.bookmarks_topic}, which keeps the erasure in force.",
+    ]

@@ -66,16 +66,23 @@ class Assignment:
         self.reader = Reader(servers, config.group, self.cursors, bool(config.learning.half_life))
         cleanup.callback(self.reader.close)
 
+        keep_alive = partial(membership.require, self.proof)
         partitions = frozenset(at.partition.number for at in self.cursors if at.partition.stream == "events")
-        self.engine = Engine(
-            config, Role(saves=True, partitions=partitions, watcher=DriftWatch(), in_place_of=deployment.in_place_of)
+        erasures = recovery.settled_erasures(deployment, rereader, 0 in partitions, keep_alive)
+        role = Role(
+            saves=True,
+            partitions=partitions,
+            watcher=DriftWatch(),
+            in_place_of=deployment.in_place_of,
+            erasures=erasures,
         )
+        self.engine = Engine(config, role)
         self.kind = kind = self.engine.kind
         self.screen = partial(quarantine.screen, self.engine.rehearse, self._keep_alive)
         self.late_labels = (
             LabelLearner(self.engine, rereader.records, self.screen, self.label_cursors) if config.has_ledger else None
         )
-        self.saver = Saver(recovery.load(deployment, kind, lambda: membership.require(self.proof)), claim.lease)
+        self.saver = Saver(recovery.load(deployment, kind, keep_alive), claim.lease)
         cleanup.callback(self.saver.close)
         self.progress = Progress(deployment, membership.topics)
         self._emptied_at_load = kind.emptied_classes

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ from msgspec.structs import replace
 
 from bayestream.errors import BayestreamError, StaleError, UnavailableError
 from bayestream.models.kind import Kind
+from bayestream.records.erasures import Erasure
 from bayestream.records.messages import LastRead, Partition
+from bayestream.service import erasing
 from bayestream.service.bookmarks import await_settled, bookmark_key, bookmarks_topic
 from bayestream.service.broker import Committed, Note, Span, Topic
 from bayestream.service.continuity import surviving
@@ -106,6 +109,17 @@ def claim(
         cursor.next_offset = min(cursor.saved, cursor.published)
         cursor.refused = rereader.rejects(cursor, rejects.first)
     return Claim(cursors, lease, proof, follows_a_death, rewinds)
+
+
+def settled_erasures(
+    deployment: Deployment, rereader: Rereader, leads: bool, keep_alive: Callable[[], None]
+) -> list[Erasure]:
+    """The leader first carries out any that Redis lacks, as after an older export was imported."""
+    erasures = erasing.erasures_of(deployment, keep_alive)
+    pending = [own for own in erasures if leads and not erasing.is_done(deployment, own)]
+    if [own for own in pending if erasing.carry_out(deployment, own, rereader.records, keep_alive, Counter())]:
+        raise StaleError("a tenant was erased")
+    return erasures
 
 
 def load(deployment: Deployment, kind: Kind, keep_alive: Callable[[], None]) -> FeedReader:

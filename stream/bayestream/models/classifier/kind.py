@@ -20,6 +20,7 @@ from bayestream.models.posteriors import TOP, Ranking
 from bayestream.models.running import Running
 from bayestream.records.answers import Column
 from bayestream.records.batch import Records
+from bayestream.records.erasures import erased_records
 from bayestream.tables.changes import Change
 from bayestream.tables.spellings import Spellings
 from bayestream.tables.table import Table
@@ -57,13 +58,15 @@ class Classifier(Kind):
         if self.ledger and records.is_resent.any():
             # What the ledger knows by its id is a repeat like any other, whose label replaces the earlier one.
             records.is_resent = records.has_receipt & (self.ledger.find(records.ids()) == UNKNOWN)
+        if self.role.erasures and entries is None:
+            records.is_erased = erased_records(self.role.erasures, records)
         classes = Classes(self.labels, self.combiner.classes.counts, self._most_classes(mode, entries))
         supervision = Supervision(records, mode, classes, self.forgetting, entries)
         if self.ledger and mode.learn:
             supervision.consult(self.ledger, self.fields, batch)
         if self.forgetting and mode.learn:
             supervision.set_times(self.forgetting)
-        in_pieces = mode.answer and (mode.explain or self.config.output.reasons > 0)
+        in_pieces = mode.answer and bool(mode.explain or mode.reasons or self.config.output.reasons)
         start = 0
         while start < records.size:
             stop = self._begin_run(batch, supervision, start)
@@ -193,8 +196,8 @@ class Classifier(Kind):
                 columns |= {"sequence": sequences[part], "running": Ranking(running, self.labels, output).posteriors()}
         if in_pieces:
             explanations = Explanations(self.fields, scored, within, combined, ranking)
-            if output.reasons:
-                columns["reasons"] = explanations.reasons(output.reasons)
+            if most := mode.reasons or output.reasons:
+                columns["reasons"] = explanations.reasons(most)
             if mode.explain:
                 columns["steps"] = explanations.steps(posteriors.tolist())
         return Answers(part.start, part.stop, columns)

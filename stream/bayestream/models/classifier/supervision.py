@@ -70,8 +70,8 @@ class Supervision:
             self.truths = np.maximum(self._look_up(columns), -1)
         self.accepted = records.accepted()
         self.is_labelled = is_labelled & self.accepted
-        self.is_new = self.accepted & ~records.is_resent
-        self._teaches_nothing = records.is_resent | records.is_withheld
+        self.is_new = self.accepted & ~records.is_resent & ~records.is_erased
+        self._teaches_nothing = records.is_resent | records.is_withheld | records.is_erased
         self.is_learned = self.is_labelled & mode.learn & ~self._teaches_nothing
         self.is_correction = np.zeros(records.size, bool)
         self.plan: LedgerPlan | None = None
@@ -85,7 +85,7 @@ class Supervision:
         wanted = np.array([*codes, KEEP if self.entries is None else FORGET])[self.truths]
         wanted[self._teaches_nothing] = KEEP
         fresh["label"], fresh["seen"] = np.maximum(wanted, 0), int(time.time())
-        fresh["flags"] = self.accepted * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
+        fresh["flags"] = (self.accepted & ~records.is_erased) * np.where(records.learn_only, LIVE, LIVE | PUBLISHED)
         if fields.tenant:
             fresh["counted"] = ledger.tenant_marks(records.names(fields.tenant))
         if self.entries is None:

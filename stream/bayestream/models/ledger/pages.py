@@ -51,6 +51,11 @@ def hash_ids(ids: list[str]) -> Array:
     return hashes
 
 
+def mark_of(tenant: str) -> int:
+    """None is zero, not even that of no tenant."""
+    return (code_of(f" {tenant}") | 1 << 31) << 32
+
+
 class Ledger(Table):
     name = "ledger"
 
@@ -105,8 +110,7 @@ class Ledger(Table):
         return len(self.pages) * PAGE
 
     def tenant_marks(self, tenants: list[str]) -> Array:
-        """None is zero, not even that of no tenant."""
-        marks = {name: (code_of(f" {name}") | 1 << 31) << 32 for name in set(tenants)}
+        marks = {name: mark_of(name) for name in set(tenants)}
         return np.array([marks[name] for name in tenants], np.uint64) & self.index.tenant_mask
 
     def entry_for(self, plan: LedgerPlan, record: int) -> np.void:
@@ -187,6 +191,17 @@ class Ledger(Table):
         # With three of a kind, the two that are left are still twins.
         other = find_record(self.index, entry["id"][0], entry["features"][0], position)
         self.twins |= {other} if other >= 0 else set()
+
+    def marked(self, mark: int) -> tuple[Array, Array]:
+        """The entries that may be a tenant's, and which of them surely are. Those of older releases have no mark."""
+        entries, mask = self.index.entries[: len(self._places) * PAGE], self.index.tenant_mask
+        marks = entries["counted"] & mask
+        positions = np.flatnonzero((entries["seen"] > 0) & ((marks == np.uint64(mark) & mask) | (marks == 0)))
+        return positions, marks[positions] > 0
+
+    def erase(self, positions: Array) -> None:
+        self._note(positions, self.index.entries[positions], CHANGED_CELLS)
+        self.index.entries.view(RAW)[positions] = np.zeros(1, RAW)
 
     def erase_from(self, partition: int, offset: int) -> None:
         for page in [page for page in self.pages if page[0] == partition and (page[1] + 1) * PAGE > offset]:

@@ -4,10 +4,11 @@ import json
 import os
 import random
 import shlex
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from subprocess import DEVNULL, Popen
@@ -44,7 +45,10 @@ def run_demo(seconds: float | None) -> None:
         monitor = stack.enter_context(closing(Monitor(servers)))
         _await_workers(monitor, service, folder / "run.log")
         stack.enter_context(_child(folder / "dashboard.log", "dashboard", "--port", str(port), *flags))
-        emit(_advice(f"http://{HOST}:{port}", shlex.join(flags)))
+        door = free_port()
+        stack.enter_context(_child(folder / "serve.log", "serve", *MODELS, "--port", str(door), *flags))
+        _await_door(door)
+        emit(_advice(f"http://{HOST}:{port}", f"http://{HOST}:{door}", shlex.join(flags)))
 
         clients = {name: stack.enter_context(Client(name, servers=servers)) for name in MODELS}
         latest = stack.enter_context(_latest_predictions(servers))
@@ -67,10 +71,13 @@ def run_demo(seconds: float | None) -> None:
                 next_show = time.monotonic() + 2
 
 
-def _advice(dashboard: str, flags: str) -> str:
+def _advice(dashboard: str, door: str, flags: str) -> str:
     command = shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "bayestream" else "bayestream"
     return f"""
 Dashboard: {dashboard}
+
+To ask for a prediction:
+  curl {door}/v1/crime/predict -d '{{"PdDistrict": "{streams.DISTRICTS[0]}", "Dates": "2024-05-04 23:30:00"}}'
 
 To try your own mail, from folders named ham and spam, with no servers:
   {command} evaluate spam MAIL_FOLDER --label-from-folder
@@ -112,6 +119,14 @@ def _await_workers(monitor: Monitor, service: Popen[bytes], log: Path) -> None:
             if service.poll() is not None or time.monotonic() > deadline:
                 raise BayestreamError(f"the workers did not start: {log.read_text()[-500:]}")
             time.sleep(0.2)
+
+
+def _await_door(port: int) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection((HOST, port)):
+            return
+        time.sleep(0.2)
 
 
 @contextmanager

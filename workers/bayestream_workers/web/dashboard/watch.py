@@ -90,8 +90,7 @@ class Watch:
         load_kernels(replica.engine.config)
         while self.is_wanted:
             began = time.monotonic()
-            with self._model_lock:
-                has_changed |= replica.catch_up()
+            has_changed |= replica.catch_up(self._model_lock)
             if has_changed:
                 self.informative_tokens, has_changed = replica.informative_tokens(INFORMATIVE_TOKENS), False
             self._replica = replica

@@ -1,0 +1,1 @@
+"""The mail door: SpamAssassin's spamd protocol, for spamc, Exim and the milters."""

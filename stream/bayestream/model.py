@@ -92,9 +92,8 @@ class Model(base.Classifier):  # type: ignore[misc]
     def learn_one(self, x: Record, y: Any) -> None:
         self._add_fields([x])
         name = name_of(y)
-        if name in self._originals and (quick := self._read_one(x)) and name in quick.kind.labels.columns:
-            quick.learn(quick.kind.labels.columns[name])
-        else:
+        quick = self._read_one(x) if name in self._originals else None
+        if not (quick and name in quick.kind.labels.columns and quick.learn(quick.kind.labels.columns[name], x)):
             self._learn([x], [y])
 
     def learn_many(self, X: Any, y: Any) -> None:

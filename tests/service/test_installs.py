@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -76,7 +78,14 @@ def test_the_wheel_runs_the_demo_from_outside_the_checkout(source, tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(site)}
     where = [sys.executable, "-c", "import bayestream_configs as c, bayestream as b; print(c.__file__, b.__file__)"]
     assert subprocess.check_output(where, env=environment, cwd=tmp_path, text=True).count(str(site)) == 2
-    shown = subprocess.check_output([*BAYESTREAM, "demo", "--seconds", "8"], env=environment, cwd=tmp_path, text=True)
+    command, shown = [*BAYESTREAM, "demo", "--seconds", "8"], ""
+    with subprocess.Popen(command, env=environment, cwd=tmp_path, text=True, stdout=subprocess.PIPE) as demo:
+        for line in demo.stdout:
+            shown += line
+            if line.lstrip().startswith("curl "):
+                _, url, _, body = shlex.split(line)
+                shown += urlopen(url, body.encode()).read().decode()
+    assert (demo.returncode, '"kept":true' in shown) == (0, True)
     assert ("synthetic" in shown, "evaluate spam" in shown, "\x1b" in shown) == (True, True, False)
     crime = [float(share) for share in re.findall(r"crime .* accuracy +([\d.]+)%", shown)]
     assert crime[-1] > crime[0]

@@ -40,15 +40,15 @@ def spamc(door, text, *arguments):
 
 
 def test_the_protocol(service):
-    model = service("spam", output={"thresholds": {"spam": 0.9}})
+    model = service("spam", output={"thresholds": {"spam": 0.75}})
     with serving(model, with_spamd=True) as door:
         assert door.exchange(b"PING SPAMC/1.5\r\n\r\n") == b"SPAMD/1.5 0 PONG\r\n"
-        assert door.spamd("CHECK", SPAM)[0] == ["SPAMD/1.1 0 EX_OK", "Spam: False ; -7.8 / 2.2"]
+        assert door.spamd("CHECK", SPAM)[0] == ["SPAMD/1.1 0 EX_OK", "Spam: False ; -8.9 / 1.1"]
         model.produce(HISTORY)
         model.drain()
         wait_for(lambda: door.ask(SPAM)["prediction"] == "spam")
         chance = door.ask(SPAM)["posterior"]
-        status = f"Spam: True ; {math.log(chance['spam'] / chance['ham']):.1f} / 2.2"
+        status = f"Spam: True ; {math.log(chance['spam'] / chance['ham']):.1f} / 1.1"
         assert door.spamd("CHECK", zlib.compress(SPAM), "Compress: zlib")[0][1] == status
         assert door.exchange(b"CHECK SPAMC/1.2\r\n\r\n" + SPAM).decode().splitlines()[1] == status
         assert re.fullmatch(rb"BAYES_(80|95|99)", door.spamd("SYMBOLS", SPAM)[1])

@@ -7,7 +7,9 @@ import email.parser
 import io
 import json
 import math
+import random
 from datetime import datetime
+from itertools import islice
 from unittest.mock import patch
 
 import msgspec
@@ -17,6 +19,7 @@ from dateutil import parser as dateutil
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from bayestream import Model
 from bayestream.config import Field, Input, Output
 from bayestream.config.names import name_of
 from bayestream.errors import RecordError
@@ -41,7 +44,8 @@ from bayestream.tables.changes import Change
 from bayestream.tables.counts import CountTable
 from bayestream.tables.labels import Labels
 from bayestream.tables.sparse import find_known
-from support.configs import textbook
+from bayestream_workers.cli.demo import streams
+from support.configs import merged, textbook
 from support.offline import Stream
 
 thoroughly = settings(max_examples=300)
@@ -279,3 +283,24 @@ def test_a_batch_of_tokens_is_found_as_a_dict_finds_them(counts, wanted):
     assert [(at, math.fsum(table.arrays.cells["count"][start:end])) for at, start, end in found] == [
         (at, counts[token]) for at, token in enumerate(wanted) if counts.get(token)
     ]
+
+
+@pytest.mark.parametrize("half_life", [None, "2d"])
+def test_one_record_at_a_time_equals_a_batch_for_every_kind_of_category(half_life):
+    fields = {part: {"column": "Dates", "part": part} for part in ("day", "month", "date")}
+    fields |= {
+        "band": {"column": "X", "bins": [4.01, 4.03], "given": ["weekday", "district"]},
+        "incident": {"max_cells": 20},
+    }
+    changes = {"fields": {name: own | {"likelihood": "categorical"} for name, own in fields.items()}}
+    changes |= {"input": {"time": "Dates"}, "learning": {"half_life": half_life}} if half_life else {}
+    config, chance = merged("crime", changes | {"limits": {"cells": 400}}), random.Random(0)
+    single, batched = Model(config), Model(config)
+    for number, record in enumerate(islice(streams.crime_reports(chance), 400)):
+        label = record.pop("Category")
+        record |= chance.choice([{}, {}, {"X": None}, {"Address": "a|b % c / d"}, {"PdDistrict": "NULL"}, {"Y": "0.3"}])
+        if number > 10:
+            assert single.predict_proba_one(record) == pytest.approx(batched._posteriors([record])[0], rel=1e-9)
+        single.learn_one(record, label)
+        batched.learn_many([record], [label])
+    assert len(single._one_by_one._held) == len(config["fields"])

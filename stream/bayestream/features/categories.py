@@ -18,6 +18,8 @@ from bayestream.records.batch import Records
 
 WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")
 REMEMBERED_NAMES = 100_000
+# It keeps 0.3 out of the cell below, where 0.3 / 0.1 = 2.9999999999999996 would put it.
+NUDGE = 1e-9
 
 
 def _since_epoch(moments: Array, unit: str) -> Array:
@@ -67,7 +69,6 @@ class Categories:
             self.choices = ["no", "yes"]
         elif field.part and (count := PARTS[field.part][2]):
             self.choices = list(map(PARTS[field.part][1], range(count)))
-        self.is_verbatim = len(field.columns) == 1 and not (self.choices or field.part or field.cell)
         self._reading = repr(
             (field.columns, field.part, field.date_format, field.bins, field.cell, field.placeholders, field.contains)
         )
@@ -123,9 +124,8 @@ class Categories:
     def _cells(self, records: Records, width: float) -> list[str]:
         columns = self.field.columns
         points = np.column_stack([*map(records.numbers, columns)]) if len(columns) == 2 else records.points(columns[0])
-        # The nudge keeps 0.3 out of the cell below, where 0.3 / 0.1 = 2.9999999999999996 would put it.
         with np.errstate(over="ignore"):
-            corners = np.floor(points / width + 1e-9)
+            corners = np.floor(points / width + NUDGE)
         is_missing = np.isnan(corners[:, 1]) | ~np.isfinite(corners[:, 0])
         if self.field.placeholders:
             is_missing |= np.isin(points, self.field.placeholders).any(axis=1)

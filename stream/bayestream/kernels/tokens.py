@@ -72,9 +72,19 @@ class Holder:
             self.tokens.items["times"],
         )
         self._hash = call_and_bind(partial(_hash_held, self.tokens))
+        self._hash_name = call_and_bind(partial(_hash_held_name, self.tokens))
 
     def hold_number(self, number: float) -> None:
         self._times[0], self._bounds[1] = number, number == number
+
+    def hold_name(self, name: str) -> bool:
+        """Returns whether it fits."""
+        data = name.encode()
+        if len(data) > len(self._text):
+            return False
+        self._text[: len(data)], self._bounds[1] = data, len(data)
+        self._hash_name()
+        return True
 
     def hold_bag(self, bag: dict[str, float]) -> bool:
         """Returns whether it fits."""
@@ -135,6 +145,13 @@ def _hash_held(tokens: Tokens) -> None:
     for token in tokens.items[: tokens.bounds[1]]:
         start, end = string_at(tokens.text, end)
         _make_whole(token, tokens.text, start, end)
+
+
+@kernel
+def _hash_held_name(tokens: Tokens) -> None:
+    """The name's length comes in place of the number of tokens."""
+    _make_whole(tokens.items[0], tokens.text, 0, tokens.bounds[1])
+    tokens.items[0].times, tokens.bounds[1] = 1.0, tokens.bounds[1] > 0
 
 
 @kernel_step

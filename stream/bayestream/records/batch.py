@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from bayestream.kernels.tokens import Tokens, whole_values
 from bayestream.records import quick
 from bayestream.records.blanks import blank_labels, is_blank, respellings
 from bayestream.records.columns import Absent, join_ids, pick
-from bayestream.records.moments import NO_DAY, dated, moment_of
+from bayestream.records.moments import NO_DAY, instant_of, moment_of
 from bayestream.records.numbers import number_of
 from bayestream.records.points import point_or_number
 
@@ -122,20 +121,9 @@ class Records:
         return moments
 
     def instants(self, column: str) -> Array:
-        """In seconds since the epoch, or NaN. A time with no offset is in `time_zone`, or else in UTC."""
         settings = self.config.input
-        if (
-            not (settings.date_format or settings.time_zone)
-            and (found := quick.moments(self.columns[column])) is not None
-        ):
-            return found.astype(float)
-        zone, moments = (
-            ZoneInfo(settings.time_zone or "UTC"),
-            self.each(column, lambda value: dated(moment_of(value, settings))),
-        )
-        return np.array(
-            [(at if at.tzinfo else at.replace(tzinfo=zone)).timestamp() if at else np.nan for at in moments]
-        )
+        found = None if settings.date_format or settings.time_zone else quick.moments(self.columns[column])
+        return np.array(self.each(column, lambda value: instant_of(value, settings)) if found is None else found, float)
 
     def accepted(self) -> Array:
         accepted = np.ones(self.size, bool)

@@ -1,5 +1,6 @@
 """What one value of a record means as a moment. A value that cannot be read raises RecordError."""
 
+import math
 import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
@@ -35,6 +36,13 @@ def moment_of(value: Any, settings: Input, date_format: str | None = None) -> da
     if is_blank(text):
         return None
     return _read_moment(text, date_format or settings.date_format, settings.date_order, settings.time_zone)
+
+
+def instant_of(value: Any, settings: Input) -> float:
+    """In seconds since the epoch, or NaN. A time with no offset is in `time_zone`, or else in UTC."""
+    if (at := dated(moment_of(value, settings))) is None:
+        return math.nan
+    return (at if at.tzinfo else at.replace(tzinfo=ZoneInfo(settings.time_zone or "UTC"))).timestamp()
 
 
 def dated(moment: datetime | None) -> datetime | None:

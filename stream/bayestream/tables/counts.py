@@ -64,9 +64,11 @@ class CountTable(Table):
         """The arrays, with an empty journal and room for a kernel to count all of `tokens`."""
         self._settled = self.arrays.sizes[JOURNAL] = 0
         more = int(tokens.bounds[-1])
-        table = self.reserve(more, _text_needed(tokens.items[:more]) + more * scope_bytes)
+        table = self.reserve(more, text_needed(tokens.items[:more]) + more * scope_bytes)
         if self.is_cleared:
-            self.arrays = table._replace(journal=_grown(table.journal, 0, self.cells + 2 * more))
+            # Clearing it takes an entry for each cell.
+            room = max(self.cells, self.max_cells) + 2 * more + 2
+            self.arrays = table._replace(journal=_grown(table.journal, 0, room))
         return self.arrays
 
     def reopening(self, tokens: Tokens) -> Step:
@@ -75,7 +77,7 @@ class CountTable(Table):
 
     def reserve(self, more: int, text: int) -> Sparse:
         width = len(self.labels)
-        if not _has_room(self.arrays, more, text, width):
+        if not has_room(self.arrays, more, text, width):
             self._drop_empty_rows()
             table, sizes = self.arrays, self.arrays.sizes.tolist()
             self.arrays = table._replace(
@@ -247,11 +249,11 @@ def _grown(array: Array, used: int, more: int) -> Array:
 @kernel
 def _reopen(table: Sparse, tokens: Tokens, width: int) -> bool:
     table.sizes[JOURNAL], more = 0, tokens.bounds[-1]
-    return _has_room(table, more, _text_needed(tokens.items[:more]), width)
+    return has_room(table, more, text_needed(tokens.items[:more]), width)
 
 
 @kernel
-def _text_needed(items: Array) -> int:
+def text_needed(items: Array) -> int:
     size = 0
     for token in items:
         size += token.end - token.start + token.prefix_end - token.prefix
@@ -265,7 +267,7 @@ def _cells_needed(table: Sparse, more: int, width: int) -> int:
 
 
 @kernel
-def _has_room(table: Sparse, more: int, text: int, width: int) -> bool:
+def has_room(table: Sparse, more: int, text: int, width: int) -> bool:
     sizes = table.sizes
     return bool(
         sizes[ROWS] + more <= min(len(table.rows), len(table.slots) // 2)

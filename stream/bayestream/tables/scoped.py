@@ -1,15 +1,16 @@
 """Counts within a scope, such as a tenant or another field's value. A cell is named "scope|token"."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream.features.names import SEPARATOR
-from bayestream.kernels.jit import Array, kernel, kernel_step
+from bayestream.kernels.jit import Array, Step, kernel, kernel_step
 from bayestream.kernels.tokens import POWERS, Tokens, extend_hash
-from bayestream.tables.counts import CountTable
+from bayestream.tables.counts import CountTable, has_room, text_needed
 from bayestream.tables.labels import Labels
-from bayestream.tables.sparse import Sparse, intern, intern_unnamed, journal, text_of_row, update
+from bayestream.tables.sparse import JOURNAL, Sparse, intern, intern_unnamed, journal, text_of_row, update
 
 
 class Scoped(NamedTuple):
@@ -29,12 +30,23 @@ class ScopedTable(CountTable):
         longest = int((scopes.items["end"] - scopes.items["start"]).max(initial=0))
         return Scoped(self.open(tokens, longest + 1), self.totals.reserve(len(scopes.items), 0), scopes)
 
+    def reopening_scoped(self, scopes: Tokens, tokens: Tokens) -> Step:
+        return partial(_reopen, Scoped(self.arrays, self.totals.arrays, scopes), tokens, len(self.labels))
+
     def moved(self, moves: Array) -> None:
         _add_to_totals(self.arrays, self.totals.reserve(len(moves), 0), moves)
 
     def fade(self, factor: float) -> None:
         super().fade(factor)
         self.totals.fade(factor)
+
+
+@kernel
+def _reopen(table: Scoped, tokens: Tokens, width: int) -> bool:
+    """For one record with one token at most."""
+    table.counts.sizes[JOURNAL] = 0
+    text = text_needed(tokens.items) + text_needed(table.scopes.items) + 1
+    return has_room(table.counts, 1, text, width) and has_room(table.totals, 1, 0, width)
 
 
 @kernel_step

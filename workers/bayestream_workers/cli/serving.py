@@ -1,5 +1,6 @@
 """The command that answers on request."""
 
+import gc
 from collections.abc import Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import TYPE_CHECKING, Annotated
@@ -64,18 +65,19 @@ def serve(
         desk.follower.start()
     for desk in desks.values():
         desk.follower.await_first_try()
+    # A collection that looked through all that numba has loaded would hold up the requests for 0.1 s.
+    gc.freeze()
+    gc.set_threshold(20_000)
     listener = server.listen(host, port, "--port")
     mail_listener = server.listen(host, spamd_port, "--spamd-port") if spamd_port else None
 
     async def beside() -> None:
-        keeper.start()
         if mail_listener:
             await asyncio.start_server(Spamd(desks[mail_model], room, networks).serve, sock=mail_listener, backlog=2048)
             say(f"{mail_model} answers as spamd at {server.address_of(mail_listener)}")
         say(f"{', '.join(desks)} at http://{server.address_of(listener)}")
 
     server.serve(api_routes(desks, room), listener, rules, beside)
-    keeper.close()
 
 
 def _networks(written: Sequence[str]) -> list[IPv4Network | IPv6Network]:

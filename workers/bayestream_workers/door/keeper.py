@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
-from threading import Thread
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -15,6 +14,7 @@ from bayestream.service.clients import client_settings
 
 # After this a message is given up, so that one which was refused does not turn up much later.
 DELIVERY_SECONDS = 4
+POLL_SECONDS = 0.001
 # A partition and an offset, or why Kafka does not have the message.
 Receipt = tuple[int, int] | str
 
@@ -33,16 +33,15 @@ class Keeper:
         }
         self._settings = client_settings(servers) | settings
         self._producer = Producer(self._settings)
-        self._reports: list[tuple[asyncio.Future[Receipt], Receipt]] = []
-
-    def start(self) -> None:
-        Thread(target=self._report, args=(asyncio.get_running_loop(),), daemon=True).start()
+        self._is_polling = False
 
     def send(self, topic: str, record: ProducerRecord) -> asyncio.Future[Receipt]:
         future: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        headers, note = list[Any](record.headers or ()), partial(self._note, future)
+        headers, note = list[Any](record.headers or ()), partial(_settle, future)
         try:
             self._producer.produce(topic, record.value, record.key, headers=headers, on_delivery=note)
+            if not self._is_polling:
+                self._poll()
         except BufferError:
             future.set_result("too many records are waiting for Kafka")
         except KafkaException as error:
@@ -52,25 +51,15 @@ class Keeper:
                 self._producer = Producer(self._settings)
         return future
 
-    def close(self) -> None:
-        self._producer.flush(1)
-
-    def _note(self, future: asyncio.Future[Receipt], error: KafkaError | None, message: Message) -> None:
-        place = message.partition() or 0, message.offset() or 0
-        self._reports.append((future, f"Kafka: {error.str()}" if error else place))
-
-    def _report(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Waking the loop is costly, so it is done once for all the reports of a poll."""
-        while not loop.is_closed():
-            with suppress(KafkaException):
-                self._producer.poll(0.2)
-            if self._reports:
-                reports, self._reports = self._reports, []
-                with suppress(RuntimeError):
-                    loop.call_soon_threadsafe(_settle, reports)
+    def _poll(self) -> None:
+        """On the event loop, since a thread of its own would fight it for the interpreter."""
+        with suppress(KafkaException):
+            self._producer.poll(0)
+        self._is_polling = len(self._producer) > 0
+        if self._is_polling:
+            asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
 
 
-def _settle(reports: list[tuple[asyncio.Future[Receipt], Receipt]]) -> None:
-    for future, receipt in reports:
-        if not future.done():
-            future.set_result(receipt)
+def _settle(future: asyncio.Future[Receipt], error: KafkaError | None, message: Message) -> None:
+    if not future.done():
+        future.set_result(f"Kafka: {error.str()}" if error else (message.partition() or 0, message.offset() or 0))

@@ -54,9 +54,14 @@ class Scorer:
             )
         return scored
 
-    def _score_waiting(self) -> None:
+    def _score_waiting(self, sizes: tuple[int, ...] = ()) -> None:
+        """A batch costs far more than a record in it, so this waits while the loop's turns bring more."""
+        loop, size = asyncio.get_running_loop(), sum(map(len, self._waiting.values()))
+        if size < SMALL_RECORDS and sizes != (size, size):
+            loop.call_soon(self._score_waiting, (*sizes[-1:], size))
+            return
         if self.follower.lock.locked():
-            asyncio.get_running_loop().call_later(0.001, self._score_waiting)
+            loop.call_later(0.001, self._score_waiting)
             return
         waiting, self._waiting, engine = self._waiting, {}, self.follower.engine
         for reasons, own in waiting.items():

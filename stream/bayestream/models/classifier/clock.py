@@ -33,6 +33,10 @@ class Clock(Gauges):
         super().__init__("clock")
         self.half_life, self.step = half_life, half_life / STEPS_PER_HALF_LIFE
 
+    def is_routine(self, date: float, now: float) -> bool:
+        """Whether the date lies in the clock's present step, and nothing is in doubt."""
+        return math.floor(date / self.step) * self.step == now <= time.time() and not any(self.totals.values())
+
     def believed(self, dates: Array, now: float, weight: float) -> Array:
         """For records that are to be learned in this order, by a model whose records so far have this weight."""
         before = Doubt(*(float(self.totals.get(cell, 0.0)) for cell in Doubt._fields))

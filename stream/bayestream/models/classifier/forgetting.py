@@ -7,14 +7,18 @@ clock doubts a date.
 import math
 import time
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from bayestream.config import Config
+from bayestream.errors import RecordError
 from bayestream.kernels.jit import Array
 from bayestream.models.classifier.clock import Clock
 from bayestream.records.batch import Records
+from bayestream.records.columns import Absent, look_up
+from bayestream.records.moments import instant_of
 from bayestream.tables.changes import Change
 from bayestream.tables.sparse import FAINTEST
 from bayestream.tables.table import Table
@@ -26,7 +30,7 @@ FUTURE_SECONDS = 86_400
 
 class Forgetting:
     def __init__(self, config: Config, tables: Iterable[Table], shares: ClassTally) -> None:
-        self.column = config.input.time
+        self.settings, self.column = config.input, config.input.time
         self.half_life = config.learning.half_life_seconds
         self.tables = [table for table in tables if table.fades]
         self.clock, self.shares = Clock(self.half_life), shares
@@ -45,6 +49,22 @@ class Forgetting:
     def times(self, dates: Array) -> Array:
         """On the model's clock, for the records that are about to be learned."""
         return self.clock.believed(dates, self.now, float(self.shares.counts.sum()))
+
+    def weight_of_one(self, record: Any) -> float | None:
+        """For a record that is about to be learned by itself. None if its time is unsound."""
+        date = time.time()
+        if self.column:
+            try:
+                value = look_up(record, self.column)
+                date = instant_of(None if value is Absent else value, self.settings)
+            except RecordError:
+                return None
+        if not date < time.time() + FUTURE_SECONDS:
+            return None
+        if self.clock.is_routine(date, self.now):
+            return 1.0
+        self.advance(float((times := self.times(np.array([date])))[0]))
+        return float(self.weights(times)[0])
 
     def advance(self, moment: float) -> None:
         if moment > self.now:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from bayestream.errors import RecordError
+from bayestream.features.single import OneRecord
 from bayestream.formats import Record, format_of
 from bayestream.kernels.jit import call_and_bind
-from bayestream.kernels.tokens import Holder
 from bayestream.models.classifier.fields import NO_TENANTS
+from bayestream.models.classifier.held import HeldField, held_field
 from bayestream.models.classifier.kind import Classifier
 from bayestream.models.classifier.likelihoods.base import Features, Likelihood, Run
 from bayestream.models.ledger.snapshots import NOTHING_RECALLED
@@ -21,34 +22,8 @@ from bayestream.models.posteriors import Ranking
 from bayestream.records.batch import Records
 from bayestream.records.blanks import respellings
 from bayestream.records.columns import Absent, pick
-from bayestream.tables.counts import CountTable
-from bayestream.tables.moments import Moments
 
 UNCHANGING = frozenset([str, int, float, bool, type(None)])
-
-
-class HeldField:
-    """A field that takes its column's value as it is."""
-
-    def __init__(self, likelihood: Likelihood, run: Run) -> None:
-        self.likelihood, self.run = likelihood, run
-        self.column = likelihood.field.columns[0]
-        self.holder = Holder(likelihood.held_tokens)
-        self.tables = [table for table in likelihood.tables if isinstance(table, CountTable | Moments)]
-        self._walk_and_bind()
-
-    def walk(self) -> None:
-        for table, arrays, reopen in self._guards:
-            if table.arrays is not arrays or not reopen():
-                self._walk_and_bind()
-                return
-        for step in self._steps:
-            step()
-
-    def _walk_and_bind(self) -> None:
-        tokens = self.holder.tokens
-        self._steps = list(map(call_and_bind, self.likelihood.steps(tokens, None, NO_TENANTS, self.run)))
-        self._guards = [(table, table.arrays, call_and_bind(table.reopening(tokens))) for table in self.tables]
 
 
 class OneByOne:
@@ -59,16 +34,18 @@ class OneByOne:
         self.width = width = len(kind.labels)
         likelihoods, settings = kind.fields.likelihoods, kind.config.input
         self._named, self._respelled = frozenset(kind.config.columns), respellings(settings)
-        self._label, amount = np.full(1, -1), np.ones(1)
+        self._label, self._amount = np.full(1, -1), (amount := np.ones(1))
         evidence, self._counted = np.zeros((len(likelihoods), 1, width)), np.zeros((len(likelihoods), 1), np.uint8)
         self._held: list[HeldField] = []
         self._others: list[tuple[Likelihood, Run]] = []
         for likelihood, counted, own in zip(likelihoods, self._counted, evidence, strict=True):
             run = Run(0, self._label, amount, counted, own, np.empty((0, width)), np.zeros(1, np.int64), True)
-            if likelihood.held_tokens and format_of(kind.config).is_structured and not settings.tenant:
-                self._held.append(HeldField(likelihood, run))
+            if format_of(kind.config).is_structured and not settings.tenant and (held := held_field(likelihood, run)):
+                held.walk_and_bind()
+                self._held.append(held)
             else:
                 self._others.append((likelihood, run))
+        self._columns = [*{column: None for held in self._held for column in _columns_of(held.likelihood)}]
         self._features: list[Features] = []
         self._tenants = NO_TENANTS
         self._last_read: object = None
@@ -80,7 +57,7 @@ class OneByOne:
 
     @staticmethod
     def suits(kind: Classifier) -> bool:
-        return len(kind.labels) >= 2 and kind.forgetting is None
+        return len(kind.labels) >= 2
 
     def read(self, record: Record) -> bool:
         """Returns False for a record that is better left to a batch: a huge one, or one that may be refused."""
@@ -94,14 +71,16 @@ class OneByOne:
         return True
 
     def _read(self, record: Record) -> bool:
-        has_column = False
+        values, has_column = OneRecord(self.kind.config.input), False
+        for column in self._columns:
+            value = pick(record, column, self._named)
+            has_column = has_column or value is not Absent
+            if type(value) is str and value in self._respelled:
+                return False
+            values[column] = None if value is Absent else value
         try:
             for field in self._held:
-                value = pick(record, field.column, self._named)
-                has_column = has_column or value is not Absent
-                if type(value) is str and value in self._respelled:
-                    return False
-                if not field.likelihood.hold(None if value is Absent else value, field.holder):
+                if not field.hold(values):
                     return False
         except RecordError:
             return False
@@ -118,13 +97,19 @@ class OneByOne:
         self._walk()
         self._rank()
 
-    def learn(self, column: int) -> None:
+    def learn(self, column: int, record: Record) -> bool:
+        """Of the record last read. Returns False, having done nothing, if its time is better left to a batch."""
+        if forgetting := self.kind.forgetting:
+            if (weight := forgetting.weight_of_one(record)) is None:
+                return False
+            self._amount[0] = weight
         self._label[0] = column
         self._counted.fill(0)
         self._walk()
         if self.kind.count_tables:
             for _ in self.kind.tidy():
                 pass
+        return True
 
     def _walk(self) -> None:
         for field in self._held:
@@ -132,6 +117,11 @@ class OneByOne:
         for (likelihood, run), features in zip(self._others, self._features, strict=True) if self._others else ():
             likelihood.score_and_learn(*features, self._tenants, run)
         self._combine()
+
+
+def _columns_of(likelihood: Likelihood) -> list[str]:
+    fields = [likelihood.field, *map(likelihood.config.fields.__getitem__, likelihood.field.given)]
+    return [column for field in fields for column in field.columns]
 
 
 def _snapshot(record: Record) -> object:

@@ -1,14 +1,13 @@
 """The door's routes."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Route
 
@@ -16,7 +15,7 @@ from bayestream import limits
 from bayestream.errors import BayestreamError, RecordError, TooLargeError, describe
 from bayestream.formats.encoder import ProducerRecord
 from bayestream_workers.door.desk import METRICS, Desk
-from bayestream_workers.door.limits import REQUEST_SECONDS, SMALL_BYTES, Room
+from bayestream_workers.door.limits import SMALL_BYTES, Room
 from bayestream_workers.web.api.bodies import header_names, records_in
 from bayestream_workers.web.api.openapi import page, specification
 from bayestream_workers.web.server import json_response
@@ -33,7 +32,8 @@ class Api:
         desk, details = self._desk_and_details(request, "keep")
         if (keep := KEEP.get(details.get("keep", "true").lower())) is None:
             raise HTTPException(400, "?keep= is true or false.")
-        async with self._body(request) as body:
+        with ExitStack() as taken:
+            body = await self._body(request, taken)
             records, is_many = await self._records(desk, request, body, details)
             answers = await desk.predict(records, keep)
         if not is_many and "error" in answers[0]:
@@ -42,7 +42,8 @@ class Api:
 
     async def label(self, request: Request) -> Response:
         desk, details = self._desk_and_details(request, "label")
-        async with self._body(request) as body:
+        with ExitStack() as taken:
+            body = await self._body(request, taken)
             if "label" in details:
                 records, _ = await self._records(desk, request, body, details)
                 await desk.learn(records)
@@ -72,29 +73,22 @@ class Api:
             raise HTTPException(400, f"unknown parameter {describe(unknown.pop())}. These are known: {known}.")
         return desk, details
 
-    @asynccontextmanager
-    async def _body(self, request: Request) -> AsyncIterator[bytes]:
-        too_large = TooLargeError(f"too large: a request may have {limits.RECORD_BYTES} bytes")
-        is_chunked = "transfer-encoding" in request.headers
-        size = limits.RECORD_BYTES if is_chunked else int(request.headers.get("content-length", 0))
-        if size > limits.RECORD_BYTES:
-            raise too_large
-        if request.headers.get("content-encoding", "identity") != "identity":
+    async def _body(self, request: Request, taken: ExitStack) -> bytes:
+        """Room is taken only once a body proves large, so that a mere claim of size keeps no one out."""
+        headers = dict[bytes, bytes](request.scope["headers"])
+        size, chunks, received = int(headers.get(b"content-length", limits.RECORD_BYTES)), [], 0
+        if headers.get(b"content-encoding", b"identity") != b"identity":
             raise HTTPException(415, "send the body without Content-Encoding.")
-        # Room is taken only once a body proves large, so that a mere claim of size keeps no one out.
-        with ExitStack() as taken:
-            chunks, received = [], 0
-            try:
-                async with asyncio.timeout(REQUEST_SECONDS):
-                    async for chunk in request.stream():
-                        if received <= SMALL_BYTES < (received := received + len(chunk)):
-                            taken.enter_context(self.room.taken(size))
-                        if received > size:
-                            raise too_large
-                        chunks.append(chunk)
-            except TimeoutError:
-                raise HTTPException(408, f"the body did not arrive within {REQUEST_SECONDS} s.") from None
-            yield b"".join(chunks)
+        while max(size, received) <= limits.RECORD_BYTES:
+            message = await request.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunks.append(chunk := message.get("body", b""))
+            if received <= SMALL_BYTES < (received := received + len(chunk)):
+                taken.enter_context(self.room.taken(size))
+            if not message.get("more_body") and received <= limits.RECORD_BYTES:
+                return b"".join(chunks)
+        raise TooLargeError(f"too large: a request may have {limits.RECORD_BYTES} bytes")
 
     async def _records(
         self, desk: Desk, request: Request, body: bytes, details: dict[str, str]

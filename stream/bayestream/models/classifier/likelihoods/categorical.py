@@ -7,12 +7,10 @@ import numpy as np
 
 from bayestream import limits
 from bayestream.config import Config
-from bayestream.config.names import name_of
 from bayestream.features.categories import Categories
 from bayestream.features.names import joined
-from bayestream.features.secrets import concealed
 from bayestream.kernels.jit import Array, Step, kernel, vector_kernel
-from bayestream.kernels.tokens import Holder, Tokens
+from bayestream.kernels.tokens import Tokens
 from bayestream.models.classifier.likelihoods.base import SHARED, Features, Likelihood, Run, as_one_piece, should_count
 from bayestream.records.batch import Records
 from bayestream.tables.counts import CountTable
@@ -53,7 +51,6 @@ class Categorical(Likelihood):
         self.given_counts = self._scoped_table("given-counts") if self.parents else None
         has_tenants = config.input.tenant and self.field.columns != [config.input.tenant]
         self.tenant_counts = self._scoped_table("tenant-counts") if has_tenants else None
-        self.held_tokens = int(self.categories.is_verbatim and not self.parents and not self.counts.is_cleared)
 
     def _scoped_table(self, prefix: str) -> ScopedTable:
         table = ScopedTable(f"{prefix}:{self.name}", self.labels, self.max_cells)
@@ -64,9 +61,6 @@ class Categorical(Likelihood):
         parents = [parent(records) for parent in self.parents]
         given = joined(parents[0] if len(parents) == 1 else joined(*parents)) if parents else None
         return Features(self.categories(records), given)
-
-    def hold(self, value: Any, holder: Holder) -> bool:
-        return holder.hold_bag({concealed([name])[0]: 1.0} if (name := name_of(value)) else {})
 
     def steps(self, tokens: Tokens, extra: Any, tenants: Tokens, run: Run) -> list[Step]:
         table, back_off = self.counts.open(tokens), self.field.back_off

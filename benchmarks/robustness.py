@@ -185,7 +185,9 @@ def tables():
         ("iris", "iris", flowers, flowers, {"petal_width": 1.7e9}),
         ("3,000 rows of numbers", numbers, points[:3000], points[3000:], dict.fromkeys("abcd", 9999)),
     ):
-        spoilt = [*history[:75], (history[75][0] | odd, history[75][1]), *history[76:]]
+        # In the second class, which overlaps the others.
+        at = next(at for at in range(75, 150) if history[at][1] == sorted({label for _, label in history})[1])
+        spoilt = [*history[:at], (history[at][0] | odd, history[at][1]), *history[at + 1 :]]
         for case, own in ((name, history), (f"{name} with an outlier", spoilt)):
             peer = peer_figures([*own[0][0]], [], own, test)
             show(case, {Ours.name: table_figures(config, own, test), VowpalWabbit.name: peer})

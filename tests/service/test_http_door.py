@@ -1,11 +1,14 @@
 """`bayestream serve` over HTTP."""
 
+import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import islice
 
 import pytest
 
+from bayestream_workers.cli.demo import streams
 from bayestream_workers.local.servers import HOST, free_port, local_servers
 from faults import poison
 from support.configs import textbook
@@ -14,6 +17,7 @@ from support.service import wait_for
 
 WORDS = textbook({"word": {"likelihood": "categorical"}}, input={"tenant": "shop", "labels": ["a", "b"]})
 HISTORY = [{"word": word, "label": label} for word, label in ("xa", "xa", "yb")]
+AS_JSON = {"Content-Type": "application/json"}
 TOKEN = "a-token-of-some-length"
 
 
@@ -64,6 +68,22 @@ def test_answers_equal_the_workers_and_labels_reach_the_model(service):
             found, answer = door.post(route, body, **headers)
             assert (found, cause in answer["error"]) == (status, True), answer
         assert b"431" in door.exchange(b"GET / HTTP/1.1\r\nA: " + b"a" * 70_000, door.port)[:20]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["crime", "spam"])
+def test_a_lone_record_gets_the_answer_that_it_would_among_many(name, service):
+    chance, model = random.Random(0), service(name)
+    mails = [(own, {"label": label}) for own, label in islice(streams.mails(chance), 110)]
+    records = mails if name == "spam" else list(islice(streams.crime_reports(chance), 110))
+    asked = [own[0].decode() if name == "spam" else own for own in records[100:]]
+    with model.running(), serving(model) as door:
+        for start in (0, 50):
+            before = door.ask(asked[0])
+            model.produce(records[start : start + 50])
+            model.await_metric("records", start + 50)
+            wait_for(lambda before=before: door.ask(asked[0]) != before)
+            wait_for(lambda: door.post("predict?keep=no", asked, **AS_JSON)[1] == list(map(door.ask, asked)), 5)
 
 
 def test_another_address_needs_a_token_and_spamd_a_list_of_networks(service):

@@ -70,7 +70,9 @@ def erasures_of(deployment: Deployment, keep_alive: Callable[[], None]) -> list[
         return []
     first, end = await_settled(broker, topic, keep_alive)
     with closing(LogReader(broker.servers, config.group)) as reader, client_failures():
-        for message in reader.messages((topic.name, 0), first, end):
+        for number, message in enumerate(reader.messages((topic.name, 0), first, end)):
+            if number % 10_000 == 0:
+                keep_alive()
             if (key := message.key() or b"").startswith(KEY_START):
                 latest[key] = msgspec.json.decode(message.value() or b"", type=Erasure)
     events = broker.input_topics(config)["events"]

@@ -95,7 +95,8 @@ def read_label(config: Config, value: bytes | None) -> tuple[str, str, str]:
     if not id_:
         raise RecordError("the label has no id")
     check = Records(config, 1, {config.input.label: [message["label"]]})
-    (label,) = check.labels()
+    # A word such as NA may be a class. The model's own classes settle that when the label is learned.
+    (label,) = check.labels([message["label"]] if isinstance(message["label"], str) else ())
     if check.problems:
         raise RecordError(check.problems[0])
     tenant = message.get("tenant", message.get(config.input.tenant)) if config.input.tenant else None

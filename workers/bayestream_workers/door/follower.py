@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from threading import Event, Lock, Thread
 
 from bayestream.config import Config
@@ -28,6 +29,8 @@ class Follower:
         self.written, self.servers = config, servers
         # Whoever scores or changes the copy holds this.
         self.lock = Lock()
+        # How often the copy has been changed in place.
+        self.changes = 0
         # What keeps each server from being followed, if anything.
         self.problems = {"redis": "the model is still loading", "kafka": "Kafka has not been reached yet"}
         self._has_tried = {server: Event() for server in self.problems}
@@ -81,7 +84,7 @@ class Follower:
         self._has_tried["kafka"].wait()
         began, replica = time.monotonic(), self._replica
         if replica and replica.store.name == self._leader:
-            replica.catch_up(self.lock)
+            replica.catch_up(self._changing())
         elif (store := ModelStore(self._connection, self._leader)).head():
             replica = ReadReplica(store)
         elif not self._untrained:
@@ -93,12 +96,20 @@ class Follower:
             self.config, self._rehearsed = replica.feed.head.meta.stored_config(), stored
         self._replica, self.followed_at = replica, began
 
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self.lock:
+            self.changes += 1
+            yield
+
     def _watch(self) -> None:
         deployment = self._deployment
         broker, config = deployment.broker, self.config
         events = broker.ensure_topic(config.events_topic, config.input.partitions or 1)
-        if config.has_ledger:
-            broker.ensure_topic(config.labels_topic, events.partitions)
+        # Records can be kept even where this user may not make the labels topic.
+        with suppress(BayestreamError):
+            if config.has_ledger:
+                broker.ensure_topic(config.labels_topic, events.partitions)
         deployment.config = deployment.written = self.written
         for _ in range(MOST_PROMOTIONS):
             deployment.follow_promotions(broker.input_topics(deployment.written))

@@ -15,11 +15,14 @@ from bayestream.models.kind import Mode
 from bayestream.records.messages import Messages
 from bayestream_workers.door.follower import Follower
 from bayestream_workers.door.limits import SMALL_BYTES
+from bayestream_workers.door.lone import LoneScorer
 
 log = logging.getLogger(__name__)
 
 # So many records of a large request hold the model at a time.
 SMALL_RECORDS = 200
+# So few are scored sooner one by one.
+FEW_RECORDS = 3
 THREADS = 4
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -36,6 +39,7 @@ class Scorer:
         self.follower = follower
         # By how many reasons they want.
         self._waiting: dict[int, list[tuple[ProducerRecord, asyncio.Future[Scored]]]] = {}
+        self._lone: tuple[object, LoneScorer] | None = None
         self._threads = ThreadPoolExecutor(THREADS, "scorer")
 
     async def score(self, records: Sequence[ProducerRecord], reasons: int = 0) -> list[Scored]:
@@ -66,9 +70,17 @@ class Scorer:
         waiting, self._waiting, engine = self._waiting, {}, self.follower.engine
         for reasons, own in waiting.items():
             records, futures = zip(*own, strict=True)
-            for future, scored in zip(futures, self._score(engine, engine.decode, records, reasons), strict=True):
+            groups = [records] if len(records) > FEW_RECORDS or reasons else [[record] for record in records]
+            answers = (scored for some in groups for scored in self._score(engine, engine.decode, some, reasons))
+            for future, scored in zip(futures, answers, strict=True):
                 if not future.done():
                     future.set_result(scored)
+
+    def _lone_for(self, engine: Engine) -> LoneScorer:
+        state = engine, self.follower.changes
+        if self._lone is None or self._lone[0] != state:
+            self._lone = state, LoneScorer(engine)
+        return self._lone[1]
 
     def _score(self, engine: Engine, decode: Decoder, records: Sequence[ProducerRecord], reasons: int) -> list[Scored]:
         messages = Messages([own.value for own in records], [own.headers for own in records], range(len(records)))
@@ -76,6 +88,8 @@ class Scorer:
             # Parsing is what can be slow, and it needs no model.
             decoded = decode(messages)
             with self.follower.lock:
+                if len(records) == 1 and not reasons and (lone := self._lone_for(engine).prediction(decoded)):
+                    return [Scored(lone)]
                 outcomes = list(engine.answer(decoded, messages, Mode(learn=False, reasons=reasons)))
         except Exception as error:
             if len(records) > 1:

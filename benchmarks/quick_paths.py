@@ -14,6 +14,7 @@ import msgspec
 import data
 from bayestream import Model
 from bayestream.engine import Engine, encode
+from bayestream.features.disguises import plain
 from bayestream.features.secrets import conceal
 from bayestream.files.configs import load_config
 from bayestream.formats.encoder import ProducerRecord
@@ -132,6 +133,7 @@ PLAIN_FORMS = {
     "formats.json.reader:_is_plain_key": (nothing, "crime"),
     "formats.json.writer:write_objects": (write_one_by_one, "crime"),
     "features.secrets:concealed": (lambda texts: list(map(conceal, texts)), "mail"),
+    "features.disguises:plain_texts": (lambda texts: [own if own.isascii() else plain(own) for own in texts], "mail"),
     "kernels.intrinsics:prefetch": (no_prefetch, "mail"),
     "kernels.intrinsics:copy_bytes": (copy_by_loop, "crime"),
     "kernels.intrinsics:find_byte": (find_by_loop, "mail"),
@@ -141,14 +143,14 @@ PLAIN_FORMS = {
 }
 
 
-def replace_everywhere(path, plain):
+def replace_everywhere(path, plain_form):
     """Also in the modules that have imported it by name."""
     place, _, name = f"bayestream.{path}".replace(":", ".").rpartition(".")
     owner = resolve_name(place)
     quick = getattr(owner, name)
     for holder in [owner, *(module for key, module in sys.modules.items() if key.startswith("bayestream."))]:
         if vars(holder).get(name) is quick or holder is owner:
-            setattr(holder, name, plain)
+            setattr(holder, name, plain_form)
 
 
 def least_seconds(workload):

@@ -21,7 +21,8 @@ SYSTEM_PYTHON = Path("/usr/bin/python3")
 # All that needs no servers, and one pass through each client library.
 ELSEWHERE = [
     "tests/unit",
-    "tests/service/test_service.py",
+    "tests/service/test_service.py::test_kill_and_restart_publish_what_evaluate_does",
+    "tests/service/test_http_door.py::test_answers_equal_the_workers_and_labels_reach_the_model",
     "tests/service/test_operations.py::test_export_import_and_reset_under_running_workers",
     "tests/service/test_dashboard.py::test_the_host_header_and_the_token",
 ]

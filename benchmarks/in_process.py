@@ -91,6 +91,9 @@ def models():
     one_at_a_time("crime", lambda: Model(likelihood="multinomial"), naive_bayes.MultinomialNB, pairs)
     pairs = [(row, row["Category"]) for row in data.crime_rows(1500)]
     print(f"Model one at a time, the shipped crime: {one_record(partial(Model, 'crime'), pairs):.0f} µs")
+    warm, history = Model("crime"), data.crime_rows(30_000)[1500:]
+    warm.learn_many(history, [row["Category"] for row in history])
+    print(f"The same once it knows its classes: {one_record(lambda: warm, pairs):.0f} µs")
     iris = pd.read_csv(data.path("iris.csv")).sample(1500, replace=True, random_state=0)
     pairs = [(row, row.pop("species")) for row in iris.to_dict("records")]
     one_at_a_time("iris with no config", Model, naive_bayes.GaussianNB, pairs)

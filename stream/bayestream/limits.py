@@ -9,7 +9,7 @@ JSON_DEPTH = 64
 JSON_VALUES = 500_000
 MIME_DEPTH = 64
 MIME_PARTS = 1000
-HTML_ENTITIES = 2_000_000
+HTML_TAGS = HTML_ENTITIES = 2_000_000
 LABEL_BYTES = 64 << 10
 # Of ids, labels, sequences, categories and ready-made tokens.
 NAME_CHARS = 256

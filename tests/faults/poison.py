@@ -74,7 +74,7 @@ POISONS = {
     "a huge page in base64": (
         "news",
         lambda: b"Content-Transfer-Encoding: base64\n" + html(base64.encodebytes(b"<p>" * 8_000_000)),
-        None,
+        "too large",
     ),
     "open formatting": (
         "spam",
@@ -103,11 +103,11 @@ POISONS = {
     "stray end tags": ("spam", lambda: html(b"<div>" * 30_000 + b"</p>" * 30_000), None),
     "many attributes": ("spam", lambda: html(b"<p %b>x" % b" ".join(b"%x" % at for at in range(60_000))), None),
     "many options": ("spam", lambda: html(b"<select>" + b"<option selected>x" * 20_000), None),
-    "many pages": ("spam", lambda: multipart(*[html(b"<ul>" * 7000)] * 990), None),
-    "open formatting, reopened": ("spam", lambda: html(b"<b><i><u><s><em><tt><big><font>" + b"<p>x" * 7_000_000), None),
+    "many pages": ("spam", lambda: multipart(*[html(b"<ul>" * 7000)] * 990), "too large"),
+    "open formatting, reopened": ("spam", lambda: html(b"<b><i><u><s><em><tt><big><font>" + b"<p>x" * 1_900_000), None),
     "many rules": (
         "spam",
-        lambda: html(b"<style>%b</style>" % (b"a,b,p{color:red}" * 900_000) + b"<p>" * 5_000_000),
+        lambda: html(b"<style>%b</style>" % (b"a,b,p{color:red}" * 900_000) + b"<p>" * 1_900_000),
         None,
     ),
     "entities": ("spam", lambda: html(b"&nbsp;&#160;" * 1_000_000), None),

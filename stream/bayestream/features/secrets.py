@@ -54,7 +54,7 @@ IS_NOTABLE = np.isin(np.arange(256), [*b"zZ=/23456\xef"])
 
 
 def concealed(texts: list[str]) -> list[str]:
-    """A kernel picks out the few texts that may hold a secret. `spam` takes 2.2 times as long without it."""
+    """A kernel picks out the few texts that may hold a secret. `spam` takes 1.4 times as long without it."""
     packed = pack_strings(texts)
     if len(packed) <= SHORTEST:
         return texts

@@ -27,7 +27,7 @@ class Body:
     def __init__(self, most: int, assumed_charset: str | None) -> None:
         self.room, self.assumed_charset = most, assumed_charset
         self.most, self.texts, self.links = most, list[str](), ""
-        self.hidden_letters = self.entities = 0
+        self.hidden_letters = self.entities = self.page_bytes = self.tags = 0
 
     def read(self, root: Part, is_declared: bool) -> str:
         attachments = []
@@ -65,6 +65,11 @@ class Body:
         if not is_page:
             self._add(decoded(content, charset))
             return
+        # Counting is worth its time only in a mail that is large.
+        self.page_bytes += len(content)
+        self.tags += content.count(b"<") if self.page_bytes > limits.HTML_TAGS // 2 else 0
+        if self.tags > limits.HTML_TAGS:
+            raise RecordError(f"too large: a mail may have {limits.HTML_TAGS} HTML tags")
         page = rendered(
             content if charset in ("ascii", "utf-8") else b"".join(map(str.encode, decoded(content, charset)))
         )

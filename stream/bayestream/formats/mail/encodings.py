@@ -3,6 +3,7 @@
 import binascii
 import re
 import string
+from collections.abc import Iterator
 
 ALPHABET = f"{string.ascii_letters}{string.digits}+/=".encode()
 NOT_ALPHABET = bytes(range(256)).translate(None, ALPHABET)
@@ -21,10 +22,14 @@ def decode_body(encoding: str, body: bytes) -> bytes:
     footer = b""
     if body.translate(None, ALPHABET + b"\r\n") and (plain := PLAIN_LINE.search(body)):
         body, footer = body[: plain.start()], b"\n" + body[plain.start() :]
-    pieces = body.translate(None, NOT_ALPHABET).split(b"=", PIECES)
-    return b"".join([*map(_decode_base64, filter(None, pieces)), footer])
+    return b"".join([*_decode_base64(body), footer])
 
 
-def _decode_base64(piece: bytes) -> bytes:
-    piece = piece.replace(b"=", b"")
-    return binascii.a2b_base64(piece[: len(piece) - (len(piece) % 4 == 1)] + b"==")
+def _decode_base64(body: bytes) -> Iterator[bytes]:
+    for piece in body.translate(None, NOT_ALPHABET).split(b"=", PIECES):
+        whole = memoryview(piece.replace(b"=", b""))
+        end = len(whole) - len(whole) % 4
+        if end:
+            yield binascii.a2b_base64(whole[:end])
+        if len(whole) - end > 1:
+            yield binascii.a2b_base64(bytes(whole[end:]) + b"==")

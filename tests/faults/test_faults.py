@@ -28,8 +28,8 @@ pytestmark = pytest.mark.timeout(500)
         ),
         (Fading, ["roll_redis_back", "lose_reply"]),
         (Spam, ["kill", "roll_redis_back"]),
-        (Crime, ["kill", "roll_redis_back"]),
-        (Beliefs, ["kill", "roll_redis_back"]),
+        pytest.param(Crime, ["kill", "roll_redis_back"], marks=pytest.mark.long),
+        pytest.param(Beliefs, ["kill", "roll_redis_back"], marks=pytest.mark.long),
         (Urn, ["roll_redis_back", "lose_reply"]),
     ],
     ids=lambda value: getattr(value, "__name__", None) or value[0],
@@ -46,6 +46,7 @@ def test_nothing_is_lost_or_doubled(servers, tmp_path, workload, faults):
 @pytest.mark.parametrize(
     ("rig", "complaint"), [("publishes-replays", "doubled in predictions"), ("saves-no-offsets", "records miscounted")]
 )
+@pytest.mark.long
 def test_the_checker_catches_a_broken_protocol(service, rig, complaint):
     workload = Crime(random.Random(1))
     model, events = service(workload.config), workload.events()

@@ -31,6 +31,7 @@ def assert_holds_only(model, sent):
         assert "zq" not in f"{name} {held}", name
 
 
+@pytest.mark.long
 def test_a_tenant_is_erased_with_its_backlog_and_stays_so(service, tmp_path):
     model, kept = service(CONFIG), records(KEPT, 0, 30)
     model.produce([*kept, *records(GONE, 0, 30)])

@@ -86,6 +86,7 @@ def test_a_lone_record_gets_the_answer_that_it_would_among_many(name, service):
             wait_for(lambda: door.post("predict?keep=no", asked, **AS_JSON)[1] == list(map(door.ask, asked)), 5)
 
 
+@pytest.mark.long
 def test_another_address_needs_a_token_and_spamd_a_list_of_networks(service):
     model = service("spam")
     assert "BAYESTREAM_SERVE_TOKEN" in model.cli("serve", "--host", "0.0.0.0", code=2).stderr
@@ -96,6 +97,7 @@ def test_another_address_needs_a_token_and_spamd_a_list_of_networks(service):
         assert door.exchange(b"").startswith(b"SPAMD/1.1 77 ")
 
 
+@pytest.mark.long
 def test_a_page_in_a_browser_cannot_post(service, browser):
     model, page = service(WORDS), browser.new_page()
     with serving(model) as door:

@@ -29,6 +29,7 @@ def test_a_label_trains_the_tenant_that_it_names(service):
 
 
 @pytest.mark.parametrize("half_life", [{}, pytest.param({"half_life": "10y"}, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_a_junk_class_and_an_outlier_leave_no_trace(service, half_life):
     fields = {"size": {"likelihood": "gaussian"}}
     model = service({"name": "test", "fields": fields, "limits": {"classes": 3}, "learning": half_life})

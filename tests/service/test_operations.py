@@ -112,6 +112,7 @@ def test_format_1_still_opens(service):
     assert published["running"] == pytest.approx(expected["running"], abs=0.03)
 
 
+@pytest.mark.long
 def test_a_wiped_or_foreign_or_newer_model(service):
     urn = urn_with_three_draws(service)
     urn.redis.hset(urn.key("meta"), "identity", "another deployment")

@@ -68,6 +68,7 @@ def await_more(*models):
         wait_for(lambda model=model, before=before: model.metric("records") > before + 1000)
 
 
+@pytest.mark.long
 def test_stopped_models_swap_their_topics_whichever_is_ahead(pair, service):
     new, old = pair
     old.produce(records(0, 200))

@@ -96,6 +96,7 @@ def test_one_run_serves_two_models_and_bad_input_stops_neither(service, tmp_path
     assert json.loads(colours.cli("tail", "--from-start", "--count", 1, "--json").stdout)["id"] == "0-3"
 
 
+@pytest.mark.long
 def test_workers_share_one_model_and_a_dead_one_is_restarted(service):
     model, chance = service(COLOURS, input={"partitions": 2}), random.Random(0)
     data = [
@@ -302,6 +303,7 @@ def test_the_urn_through_kafka_and_redis(service):
     assert next(urn.messages("predictions")).key == b"short"
 
 
+@pytest.mark.long
 def test_a_send_that_is_interrupted_and_run_again_counts_each_row_once(service, tmp_path):
     model, urn = service(COLOURS, input={"partitions": 3}), service("urn")
     (tmp_path / "rows.csv").write_text("colour,label\n" + "red,a\nred,a\nblue,b\nred,b\n" * 20_000)
@@ -328,6 +330,7 @@ def test_a_table_of_texts_that_is_sent_twice_counts_once_and_a_mail_sent_again_t
     assert model.hash("classes") == {"ham": 3, "spam": 1}
 
 
+@pytest.mark.long
 def test_redis_state_evaluate_and_compare_agree_on_the_figures(service, tmp_path):
     changes = {"output": {"min_probability": 0.5}, "input": {"id": ["PdDistrict"]}}
     crime, data = service("crime", **changes), reports(1000)

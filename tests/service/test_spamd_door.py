@@ -80,6 +80,7 @@ def test_the_protocol(service):
             assert door.exchange(request).startswith(b"SPAMD/1.1 %d " % code)
 
 
+@pytest.mark.long
 def test_spamc(service):
     model = service("spam", input={"tenant": "mailbox"})
     model.produce(HISTORY)

@@ -11,6 +11,7 @@ from bayestream.config import Input
 from bayestream.config.names import name_of
 from bayestream.features.categories import NUDGE, WEEKDAYS, Categories, Names
 from bayestream.features.secrets import concealed
+from bayestream.records.columns import escape_part
 from bayestream.records.moments import dated, moment_of
 from bayestream.records.numbers import number_of
 
@@ -60,7 +61,7 @@ def namer_of(categories: Categories) -> Namer | None:
 
 
 def joined(names: list[str]) -> str:
-    return "|".join([name.replace("%", "%25").replace("|", "%7C") for name in names]) if all(names) else ""
+    return "|".join(map(escape_part, names)) if all(names) else ""
 
 
 def _cell_namer(categories: Categories, width: float) -> Namer:

@@ -31,9 +31,14 @@ def pick(record: Any, column: str, named: Container[str]) -> Any:
     return {key: value for key, value in record.items() if key not in named}
 
 
+def escape_part(name: str) -> str:
+    """A name made safe to join to others with a bar."""
+    return name.replace("%", "%25").replace("|", "%7C")
+
+
 def join_ids(columns: list[list[str]]) -> list[str]:
     """An id of several columns is missing only if they all are."""
     if len(columns) == 1:
         return columns[0]
-    escaped = ([name.replace("%", "%25").replace("|", "%7C") for name in names] for names in columns)
+    escaped = (map(escape_part, names) for names in columns)
     return ["|".join(row) if any(row) else "" for row in zip(*escaped, strict=True)]

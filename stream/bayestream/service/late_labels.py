@@ -13,7 +13,7 @@ from bayestream.models.classifier.kind import Classifier
 from bayestream.models.classifier.reports import position_of, with_tenant
 from bayestream.models.ledger.index import AMBIGUOUS, UNKNOWN
 from bayestream.records.messages import Messages, Partition
-from bayestream.service.waiting_labels import MAIL_ID, LateLabel, Waiting, read_label
+from bayestream.service.waiting_labels import MAIL_ID, LateLabel, Waiting, label_message, read_label
 
 log = logging.getLogger(__name__)
 
@@ -225,9 +225,7 @@ class LabelLearner:
                     "the label of the report at %d-%d could not be learned: %s", label.partition, label.offset, reason
                 )
                 continue
-            value = encode(
-                {"id": label.id, "label": label.label or None} | ({"tenant": label.tenant} if label.tenant else {})
-            )
+            value = encode(label_message(label.id, label.label, label.tenant))
             rejects.append(
                 self.engine.reject(reason, self.config.labels_topic, Source(label.partition, label.offset), value)
             )

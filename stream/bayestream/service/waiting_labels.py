@@ -82,6 +82,11 @@ def id_of_mail(identity: int) -> str:
     return f"mail:{identity:016x}"
 
 
+def label_message(id_: str, label: str, tenant: str) -> dict[str, str | None]:
+    """The message that `read_label` reads as this id, label and tenant."""
+    return {"id": id_, "label": label or None} | ({"tenant": tenant} if tenant else {})
+
+
 def read_label(config: Config, value: bytes | None) -> tuple[str, str, str]:
     """The id, the label and the tenant in a message of the labels topic."""
     if len(value or b"") > limits.LABEL_BYTES:

@@ -12,7 +12,7 @@ from bayestream.errors import RecordError, UnavailableError
 from bayestream.formats.encoder import ProducerRecord
 from bayestream.formats.json import encode_object
 from bayestream.records.columns import LEARN_ONLY
-from bayestream.service.waiting_labels import read_label
+from bayestream.service.waiting_labels import label_message, read_label
 from bayestream_workers.door.follower import Follower
 from bayestream_workers.door.keeper import DELIVERY_SECONDS, Keeper, Receipt
 from bayestream_workers.door.scorer import Scorer
@@ -66,8 +66,7 @@ class Desk:
         if not self.config.has_ledger:
             raise RecordError(f"{self.name} takes no labels by id: that needs a classifier with a label window.")
         id_, label, tenant = read_label(self.config, message)
-        tenant = tenant or unnamed_tenant
-        value = encode_object({"id": id_, "label": label or None} | ({"tenant": tenant} if tenant else {}))
+        value = encode_object(label_message(id_, label, tenant or unnamed_tenant))
         await self._hand_in(self.config.labels_topic, [ProducerRecord(value, key=id_.encode())])
 
     async def learn(self, records: Sequence[ProducerRecord]) -> None:

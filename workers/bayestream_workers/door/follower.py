@@ -26,7 +26,7 @@ class Follower:
     """Its threads leave the last good copy in place whenever a server fails."""
 
     def __init__(self, config: Config, servers: Servers) -> None:
-        self.written, self.servers = config, servers
+        self.written = config
         # Whoever scores or changes the copy holds this.
         self.lock = Lock()
         # How often the copy has been changed in place.

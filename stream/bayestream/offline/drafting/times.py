@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream.config import Input
+from bayestream.config.schema import SECONDS
 from bayestream.errors import RecordError
 from bayestream.kernels.jit import Array
 from bayestream.offline.drafting.identifiers import CODE_NAMES, ID_NAMES
@@ -99,7 +100,7 @@ def _formats_of_number(column: Column) -> Iterator[str | None]:
     known, is_named = column.known, column.is_named(TIME_NAMES)
     if len(known) < 5 or (not is_named and column.is_named(f"{ID_NAMES}|{CODE_NAMES}")):
         return
-    (low, high), soon = np.quantile(known, [0.01, 0.99]), time.time() + 5 * 31_557_600
+    (low, high), soon = np.quantile(known, [0.01, 0.99]), time.time() + 5 * SECONDS["y"]
     for digits, date_format in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
         if column.is_whole and 19 * 10 ** (digits - 2) <= low and high < 21 * 10 ** (digits - 2):
             yield date_format

@@ -17,6 +17,7 @@ from bayestream.models.classifier.likelihoods import build_likelihood
 from bayestream.models.classifier.likelihoods.base import Run
 from bayestream.models.classifier.weights import Combiner
 from bayestream.models.ledger.snapshots import NOTHING_RECALLED
+from bayestream.models.posteriors import LEAST_PROBABILITY
 from bayestream.offline.drafting.proposals import Proposal
 from bayestream.offline.drafting.survey import Survey
 from bayestream.records.batch import Records
@@ -26,7 +27,6 @@ from bayestream.tables.labels import Labels
 MOST_CELLS = 40_000_000
 # Of any one column.
 MOST_CHARACTERS = 5_000_000
-LEAST_CHANCE = 1e-15
 ANY_FIELD = {"it": {"likelihood": "gaussian", "column": "(any)"}}
 
 
@@ -73,7 +73,7 @@ class Trial:
     def losses(self, rows: slice, learning: Mapping[str, Any]) -> Array:
         """A record whose class is new costs what an even guess would."""
         own = self.chances(rows, learning)[np.arange(self.size), self.truths]
-        return np.asarray(-np.log(np.where(own < 0, 1 / len(self.labels), np.maximum(own, LEAST_CHANCE))))
+        return np.asarray(-np.log(np.where(own < 0, 1 / len(self.labels), np.maximum(own, LEAST_PROBABILITY))))
 
     def _config(self, fields: Mapping[str, Any], learning: Mapping[str, Any]) -> Config:
         return build_config({"name": "draft", "input": self.input, "learning": learning, "fields": fields})
